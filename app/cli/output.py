@@ -1,0 +1,41 @@
+"""Results go to stdout, and everything else to stderr."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Annotated, Any
+
+import typer
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Program = Annotated[str, typer.Argument(help="A spec, a saved program, or models:/name@alias.")]
+UseCache = Annotated[bool, typer.Option("--cache/--no-cache", help="Reuse and keep the models' replies.")]
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(value: object) -> str:
+    """Text from a file or a model must not steer the terminal."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], str(value))
+
+
+def print_json(content: Mapping[str, Any]) -> None:
+    print(json.dumps(_plain(content), allow_nan=False, default=str))
+
+
+def print_facts(facts: Mapping[str, object]) -> None:
+    width = max(map(len, facts)) + 2
+    for name, value in facts.items():
+        print(f"{name:<{width}}{printable(value)}")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, float | Decimal):
+        return float(value) if math.isfinite(value) else None
+    return value

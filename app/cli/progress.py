@@ -1,0 +1,31 @@
+"""The progress of `optimize`: a live bar on a terminal, and a line a round elsewhere."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+
+from stackelberg_core.search.run import Progress
+
+
+def _figures(now: Progress) -> str:
+    best = "" if now.best_score is None else f", best about {now.best_score:.3f}"
+    return f"{now.spent.calls:,.0f} calls, ${now.spent.usd:,.2f}{best}"
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[Progress], None]]:
+    console = Console(stderr=True, highlight=False)
+    columns = bars.TextColumn("{task.description:<28}"), bars.BarColumn(14), bars.TextColumn("{task.fields[figures]}")
+    options = {"console": console, "transient": True, "refresh_per_second": 2, "redirect_stdout": False}
+    with bars.Progress(*columns, bars.TimeElapsedColumn(), disable=not console.is_terminal, **options) as bar:  # type: ignore[arg-type]
+        row, printed = bar.add_task("starting", total=1, figures=""), set()
+
+        def show(now: Progress) -> None:
+            bar.update(row, description=now.stage, completed=min(now.budget_used, 0.999), figures=_figures(now))
+            if not console.is_terminal and now.stage not in printed:
+                printed.add(now.stage)
+                console.print(f"[{now.budget_used:4.0%}] {now.stage} ({_figures(now)})", markup=False, soft_wrap=True)
+
+        yield show

@@ -1,0 +1,60 @@
+import sys
+from typing import Annotated
+
+import typer
+
+from stackelberg_app.cli.output import AsJson, Program, UseCache, print_json, printable
+from stackelberg_core.errors import UserError
+
+
+def run(
+    program: Program,
+    text: Annotated[str | None, typer.Argument(help="The input, for a program that reads one column.")] = None,
+    inputs: Annotated[list[str] | None, typer.Option("--input", help="TEXT, or COLUMN=TEXT. Repeatable.")] = None,
+    data: Annotated[str | None, typer.Option(help="A file of inputs. It needs no answers.")] = None,
+    cache: UseCache = True,
+    as_json: AsJson = False,
+) -> None:
+    """Answer one input, or a file of them."""
+    import asyncio
+
+    from stackelberg_app.cli.gateway import gateway_for
+    from stackelberg_core.datasets.reading import LINE, read_table
+    from stackelberg_core.program.predict import predict
+    from stackelberg_core.search.loading import load_program
+
+    loaded = load_program(program)
+    columns, typed = loaded.graph.columns, [*([] if text is None else [text]), *(inputs or [])]
+    if bool(typed) == bool(data):
+        raise UserError("Give either an input or --data FILE.")
+    if data:
+        table = read_table(data, columns, [*filter(None, [loaded.group])])
+        lines, rows = table[LINE].to_list(), table.drop(LINE).to_dicts()
+    else:
+        lines, rows = [1], [_typed_row(typed, columns)]
+    traces = asyncio.run(predict(loaded, rows, gateway_for(loaded, cache=cache)))
+    failures = [
+        f"Row {line} got no answer: {trace.error}" for line, trace in zip(lines, traces, strict=True) if trace.error
+    ]
+    if len(failures) == len(traces):
+        raise UserError(failures[0])
+    if as_json:
+        steps = [{name: step.output for name, step in trace.steps.items()} for trace in traces]
+        print_json({"outputs": [trace.answer for trace in traces], "steps": steps})
+    else:
+        for trace in traces:
+            # One line a row, so that the answers line up with the file.
+            print(printable((trace.answer or "").replace("\n", "\\n") if data else trace.answer))
+    if failures:
+        print(printable("\n".join(failures[:5])), file=sys.stderr)
+        raise typer.Exit(1)
+
+
+def _typed_row(typed: list[str], columns: list[str]) -> dict[str, str]:
+    from stackelberg_core.datasets.rows import fold
+
+    if len(typed) == len(columns) == 1 and not fold(typed[0]).startswith(f"{fold(columns[0])}="):
+        return {columns[0]: typed[0]}
+    if not all("=" in pair for pair in typed):
+        raise UserError("Name each input: " + " ".join(f'--input "{column}=…"' for column in columns))
+    return {name: value for name, _, value in (pair.partition("=") for pair in typed)}

@@ -1,0 +1,32 @@
+from typing import Annotated
+
+import typer
+
+from stackelberg_app.cli.output import AsJson, print_json, printable
+
+_MOST_SHOWN = 200
+
+
+def sql(query: Annotated[str, typer.Argument(help='Such as "SELECT * FROM runs".')], as_json: AsJson = False) -> None:
+    """Query the results with DuckDB: runs, candidates, rollouts, calls, equilibria, changes, prompts, rows, looks."""
+    from stackelberg_core.store import sql as store
+    from stackelberg_core.store.home import Home
+
+    columns, rows = store.query(Home.at(), query)
+    if as_json:
+        return print_json({"rows": [dict(zip(columns, row, strict=True)) for row in rows]})
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(
+        *(Column(Text(printable(name)), overflow="fold") for name in columns), box=box.SIMPLE_HEAD, show_edge=False
+    )
+    for row in rows[:_MOST_SHOWN]:
+        table.add_row(*(Text("" if v is None else f"{v:.6g}" if isinstance(v, float) else printable(v)) for v in row))
+    console = Console()
+    Console(width=console.width if console.is_terminal else 10_000).print(table)
+    if len(rows) > _MOST_SHOWN:
+        print(f"… and {len(rows) - _MOST_SHOWN:,} more rows; --json prints them all.")
+    return None

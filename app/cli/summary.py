@@ -1,0 +1,45 @@
+"""What `optimize` prints at the end."""
+
+import os
+import shlex
+
+from rich.console import Console
+from rich.text import Text
+
+from stackelberg_app.cli.output import print_facts, printable
+from stackelberg_core.report.publishing import Outcome
+from stackelberg_core.report.wording import cost_sentence, gain_sentence, interval, verdict_sentence
+
+_COLOURS = {"improved": "green", "inconclusive": "yellow", "unchanged": "blue"}
+
+
+def print_summary(outcome: Outcome, *, reused: bool) -> None:
+    result, console = outcome.result, Console(highlight=False, soft_wrap=True)
+    console.print(
+        Text.assemble((f"{result.verdict}. ", f"bold {_COLOURS[result.verdict]}"), verdict_sentence(result), "\n")
+    )
+    facts = {"Before": f"{result.baseline.score:.3f}", "After": f"{result.best.score:.3f}"}
+    print_facts(facts | ({"Gain": gain_sentence(result)} if result.changes else {}))
+    for name in result.best.modules if result.changes else ():
+        console.print(Text(f"\n{name}", "bold"))
+        changes = [change for change in result.changes if change.module == name]
+        for change in changes:
+            effect = f"  {interval(change.effect)}" if change.effect else ""
+            console.print(Text.assemble(f"  {printable(change.description)}", (effect, "dim")))
+        if not changes:
+            print("  no change")
+    program, address = _short(result.program), outcome.registration.model
+    if outcome.registration.champion:
+        address, note = f"models:/{result.best.name}@champion", ", now the champion"
+    else:
+        note = "; the champion is a later or higher-scoring version" if result.verdict == "improved" else ""
+    facts = {"Cost": cost_sentence(result.spent) + " (paid earlier; this run was already finished)" * reused}
+    facts |= {"Stopped": result.stop_reason, "Program": program, "Registered": outcome.registration.model + note}
+    print()
+    print_facts(facts | {"Report": _short(str(outcome.report))})
+    columns = result.best.graph.columns
+    print(f"\nNext: stackelberg run {address} " + ('"your input"' if len(columns) == 1 else "--data rows.csv"))
+
+
+def _short(path: str) -> str:
+    return shlex.quote(min(path, os.path.relpath(path), key=len))

@@ -1,0 +1,53 @@
+"""Tunes programs made of several language-model calls. Names load on first use, which keeps the CLI quick."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from stackelberg_core.privacy import stay_private
+
+if TYPE_CHECKING:
+    from stackelberg_core.errors import UserError as UserError
+    from stackelberg_core.game.commitment import BaseEquilibriumFinder as BaseEquilibriumFinder
+    from stackelberg_core.game.commitment import Equilibrium as Equilibrium
+    from stackelberg_core.game.commitment import Game as Game
+    from stackelberg_core.program.candidate import SystemCandidate as SystemCandidate
+    from stackelberg_core.program.module import Module as Module
+    from stackelberg_core.search.evaluator import BaseEvaluator as BaseEvaluator
+    from stackelberg_core.search.evaluator import Rollout as Rollout
+    from stackelberg_core.search.feedback import Feedback as Feedback
+    from stackelberg_core.search.loading import load_program as load_program
+    from stackelberg_core.search.mutators import BaseMutator as BaseMutator
+    from stackelberg_core.search.mutators import default_mutators as default_mutators
+    from stackelberg_core.search.optimizer import StackelbergOptimizer as StackelbergOptimizer
+    from stackelberg_core.search.result import Result as Result
+    from stackelberg_core.search.spec import OptimizerConfig as OptimizerConfig
+
+stay_private()
+
+_HOMES = {
+    "BaseEquilibriumFinder": "game.commitment",
+    "BaseEvaluator": "search.evaluator",
+    "BaseMutator": "search.mutators",
+    "Equilibrium": "game.commitment",
+    "Feedback": "search.feedback",
+    "Game": "game.commitment",
+    "Module": "program.module",
+    "OptimizerConfig": "search.spec",
+    "Result": "search.result",
+    "Rollout": "search.evaluator",
+    "StackelbergOptimizer": "search.optimizer",
+    "SystemCandidate": "program.candidate",
+    "UserError": "errors",
+    "default_mutators": "search.mutators",
+    "load_program": "search.loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(_HOMES)

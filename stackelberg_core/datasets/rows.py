@@ -1,0 +1,61 @@
+"""A row is text by column name."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from stackelberg_core.errors import UserError, did_you_mean
+from stackelberg_core.hashing import digest
+
+Row = Mapping[str, str]
+
+
+def fold(name: str) -> str:
+    return " ".join(name.split()).casefold()
+
+
+def as_text(value: Any) -> str:
+    """A Python value as JSON spells it. A missing one is empty."""
+    if isinstance(value, str):
+        return value
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    is_json = isinstance(value, bool | list | dict | tuple)
+    return json.dumps(value, ensure_ascii=False, default=str) if is_json else str(value)
+
+
+def match_columns(found: Sequence[str], needed: Iterable[str], optional: Iterable[str], where: str) -> dict[str, str]:
+    """The spec's spelling of each found column that it names, whatever the case or padding."""
+    spelling, needed = {}, list(needed)
+    for name in dict.fromkeys([*needed, *optional]):
+        matches = [name] if found.count(name) == 1 else [column for column in found if fold(column) == fold(name)]
+        if len(matches) > 1:
+            raise UserError(f"{where} has {len(matches)} columns named {name!r}. Rename all but one.")
+        if matches and spelling.setdefault(matches[0], name) != name and name in needed:
+            raise UserError(f"The spec spells one column as {spelling[matches[0]]!r} and as {name!r}. Pick one.")
+        if not matches and name in needed:
+            raise UserError(
+                f"{where} has no column {name!r}, which the spec names as its target, its group or in a template. "
+                + did_you_mean(name, found)
+            )
+    return spelling
+
+
+def as_row(given: Mapping[str, Any] | str, needed: Sequence[str], optional: Sequence[str], number: int) -> Row:
+    if isinstance(given, str) and len(needed) == 1:
+        given = {needed[0]: given}
+    if not isinstance(given, Mapping):
+        raise UserError(f"Row {number} is a {type(given).__name__}. Pass a dict with the keys {', '.join(needed)}.")
+    spelling = match_columns([str(key) for key in given], needed, optional, f"Row {number}")
+    return {spelling.get(str(key), str(key)): as_text(value).strip() for key, value in given.items()}
+
+
+def input_key(row: Row, columns: Sequence[str]) -> str:
+    """The same for rows whose inputs differ only in case or spacing."""
+    return digest([fold(row[column]) for column in sorted(columns)])[:16]
+
+
+def source_key(row: Row, columns: Sequence[str], group: str | None) -> str:
+    """The same for rows that are not independent: those of one group, or else those with one input."""
+    return digest(fold(row[group]))[:16] if group and row.get(group) else input_key(row, columns)

@@ -1,0 +1,1 @@
+"""Stackelberg solvers: arrays in, equilibrium out."""

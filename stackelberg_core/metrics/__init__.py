@@ -1,0 +1,1 @@
+"""Scorers: an answer and its row in, a score and feedback out."""

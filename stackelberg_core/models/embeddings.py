@@ -1,0 +1,58 @@
+"""Sentence embeddings from a small local encoder."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stackelberg_core.models.in_process import TORCH_THREAD
+
+DEFAULT_EMBEDDER = "hf:sentence-transformers/all-MiniLM-L6-v2"
+_BATCH, _MAX_TOKENS, _REMEMBERED = 32, 256, 50_000
+
+
+class Embedder:
+    """Mean-pooled unit vectors. The model loads on first use."""
+
+    def __init__(self, model_id: str) -> None:
+        self._name = model_id.removeprefix("hf:")
+        self._loaded: tuple[Any, Any] | None = None
+        self._known: OrderedDict[str, NDArray[np.float32]] = OrderedDict()
+
+    def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        """[texts, width]."""
+        return TORCH_THREAD.submit(self._embed, texts).result()
+
+    def _embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        new = sorted(set(texts) - self._known.keys(), key=lambda text: (len(text), text))
+        for start in range(0, len(new), _BATCH):
+            batch = new[start : start + _BATCH]
+            self._known.update(zip(batch, self._encode(batch), strict=True))
+        vectors = np.stack([self._known[text] for text in texts])
+        while len(self._known) > _REMEMBERED:
+            self._known.popitem(last=False)
+        return vectors
+
+    def _encode(self, texts: list[str]) -> NDArray[np.float32]:
+        import torch
+        from transformers import AutoModel, AutoTokenizer
+
+        from stackelberg_core.models.local.loading import load_pretrained, pick_device
+
+        if self._loaded is None:
+            model = load_pretrained(self._name, AutoModel, dtype=torch.float32).to(pick_device()).eval()
+            self._loaded = model, load_pretrained(self._name, AutoTokenizer)
+        model, tokenizer = self._loaded
+        batch = tokenizer(texts, padding=True, truncation=True, max_length=_MAX_TOKENS, return_tensors="pt")
+        with torch.inference_mode():
+            states = model(**batch.to(model.device)).last_hidden_state
+            pooled = (states * batch["attention_mask"][..., None]).sum(1)
+            return torch.nn.functional.normalize(pooled).cpu().numpy()
+
+
+@lru_cache(maxsize=2)
+def embedder(model_id: str) -> Embedder:
+    return Embedder(model_id)

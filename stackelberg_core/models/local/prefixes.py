@@ -1,0 +1,84 @@
+"""Remembers which slot holds the keys and values of which token, so that a shared prefix is computed once.
+
+This is a prefix tree stored flat: among sorted sequences, the longest shared prefix is with a neighbour.
+"""
+
+from bisect import bisect_left
+from collections import OrderedDict
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stackelberg_core.models.local.chat import Tokens
+
+Slots = NDArray[np.int64]
+
+
+class Lease(NamedTuple):
+    tokens: Tokens
+    slots: Slots  # one per token, then the spare ones
+    known: int  # how many leading tokens need no computing
+
+
+def sort_key(tokens: Tokens) -> bytes:
+    return tokens.astype(">i4").tobytes()
+
+
+class PrefixCache:
+    """Hands out `size` slots, and forgets the least recently used sequences when they run out."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._holders = np.zeros(size, dtype=np.int32)
+        self._free = list(range(size - 1, -1, -1))
+        self._sorted: list[bytes] = []
+        self._recent: OrderedDict[bytes, Slots] = OrderedDict()
+
+    def lease(self, tokens: Tokens, spare: int = 0) -> Lease | None:
+        """Slots for `tokens` and `spare` more, or None until other leases are released.
+
+        The caller must compute leases in the order given, since a later one may rely on an earlier one.
+        """
+        key = sort_key(tokens)
+        # The last token is always computed, because its logits are wanted.
+        shared = self._longest_prefix(key)[: len(tokens) - 1]
+        self._holders[shared] += 1
+        needed = len(tokens) + spare - len(shared)
+        while len(self._free) < needed and self._recent:
+            oldest, held = self._recent.popitem(last=False)
+            del self._sorted[bisect_left(self._sorted, oldest)]
+            self.release(held)
+        if len(self._free) < needed:
+            self.release(shared)
+            return None
+        own = np.array(self._free[: -needed - 1 : -1])
+        del self._free[-needed:]
+        self._holders[own] = 1
+        slots = np.concatenate([shared, own])
+        if key not in self._recent:
+            self._recent[key] = slots[: len(tokens)]
+            self._holders[slots[: len(tokens)]] += 1
+            self._sorted.insert(bisect_left(self._sorted, key), key)
+        return Lease(tokens, slots, len(shared))
+
+    def release(self, slots: Slots) -> None:
+        left = self._holders[slots] - 1
+        self._holders[slots] = left
+        self._free += slots[left == 0][::-1].tolist()
+
+    def _longest_prefix(self, key: bytes) -> Slots:
+        at = bisect_left(self._sorted, key)
+        neighbours = [(_common_tokens(key, other), other) for other in self._sorted[max(at - 1, 0) : at + 1]]
+        if not neighbours:
+            return np.empty(0, dtype=np.int64)
+        length, other = max(neighbours)
+        self._recent.move_to_end(other)
+        return self._recent[other][:length]
+
+
+def _common_tokens(first: bytes, second: bytes) -> int:
+    length = min(len(first), len(second)) // 4
+    differ = np.frombuffer(first, np.int32, length) != np.frombuffer(second, np.int32, length)
+    at = int(differ.argmax())
+    return at if differ[at] else length

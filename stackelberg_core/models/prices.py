@@ -1,0 +1,23 @@
+"""What a call costs."""
+
+from stackelberg_core.models.config import ModelConfig
+
+_PRICE_LISTS = {"gemini": "google"}
+
+
+def cost_usd(model: ModelConfig, input_tokens: int, output_tokens: int) -> float | None:
+    """None when the price is unknown, which is not the same as free."""
+    if price := model.price:
+        return price.per_call + (input_tokens * price.input + output_tokens * price.output) / 1e6
+    if model.provider in ("hf", "ollama"):
+        return 0.0
+    import genai_prices
+
+    usage = genai_prices.Usage(input_tokens=input_tokens, output_tokens=output_tokens)
+    try:
+        listed = genai_prices.calc_price(
+            usage, model.name, provider_id=_PRICE_LISTS.get(model.provider, model.provider)
+        )
+    except LookupError:
+        return None
+    return float(listed.total_price)

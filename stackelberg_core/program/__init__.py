@@ -1,0 +1,1 @@
+"""Modules, the graph between them, and running a row through it."""

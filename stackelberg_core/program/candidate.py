@@ -1,0 +1,101 @@
+"""A whole program: its modules, its models, and how its answers are scored."""
+
+import asyncio
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from typing import Annotated, Any, Self
+
+from pydantic import ConfigDict, Field, field_validator, model_validator
+
+from stackelberg_core.errors import did_you_mean
+from stackelberg_core.metrics.names import check_metric_name
+from stackelberg_core.models.config import ModelConfig
+from stackelberg_core.models.embeddings import DEFAULT_EMBEDDER
+from stackelberg_core.program.graph import Graph
+from stackelberg_core.program.module import Module
+from stackelberg_core.settings import Settings
+
+DEFAULT_MODEL = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
+ModuleName = Annotated[str, Field(pattern=r"^[^\W\d][\w-]{0,63}$")]
+
+
+class Task(Settings):
+    """What a program is for and what it runs on."""
+
+    name: str = Field("program", pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")
+    """Names the runs and the registered model."""
+    target: str = "answer"
+    """The column that holds the right answer."""
+    group: str | None = None
+    """Rows that share this column stay in one split."""
+    metric: str = "exact_match"
+    """A built-in name, or `file.py:function`."""
+    output: str | None = None
+    """The module that gives the answer, when several are read by no other."""
+    models: dict[str, ModelConfig] = {"task": ModelConfig(id=DEFAULT_MODEL)}
+    """`task` runs the modules. `reflection`, `judge` and `embedding` have roles; modules may name any other."""
+
+    @field_validator("metric")
+    @classmethod
+    def _check_metric(cls, name: str) -> str:
+        return check_metric_name(name)
+
+    def language_models(self) -> dict[str, ModelConfig]:
+        """Every model by name, with the roles that the spec leaves out filled in."""
+        named = {name: model for name, model in self.models.items() if name != "embedding"}
+        reflection = named.get("reflection", named["task"])
+        return {"reflection": reflection, "judge": reflection} | named
+
+    @property
+    def embedding_model(self) -> str:
+        return self.models["embedding"].id if "embedding" in self.models else DEFAULT_EMBEDDER
+
+
+class SystemCandidate(Task):
+    """A program with one strategy for each module. Call it on a row to get its answer."""
+
+    model_config = ConfigDict(title="Program")
+
+    modules: dict[ModuleName, Module] = Field(min_length=1, max_length=64)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if "task" not in self.models:
+            raise ValueError("models needs an entry named task.")
+        if not self.embedding_model.startswith("hf:"):
+            raise ValueError("models.embedding must be an hf: model.")
+        known = self.language_models()
+        for name, module in self.modules.items():
+            for alias in filter(None, [module.model, *(other.model for other in module.alternatives)]):
+                if alias not in known:
+                    raise ValueError(
+                        f"modules.{name} names no entry of models: {alias!r}. {did_you_mean(alias, known)}"
+                    )
+        if self.target.strip().casefold() in (column.casefold() for column in self.graph.columns):
+            raise ValueError(f"a template reads the target column {self.target!r}, which gives the answer away.")
+        return self
+
+    @property
+    def graph(self) -> Graph:
+        return _graph(tuple((name, module.template) for name, module in self.modules.items()), self.output)
+
+    def with_module(self, name: str, **changes: Any) -> Self:
+        """A copy in which one module has other values, such as `instruction="…"`."""
+        return self.model_copy(update={"modules": self.modules | {name: self.modules[name].model_copy(update=changes)}})
+
+    def __call__(self, row: Mapping[str, Any] | str) -> str:
+        # A thread of its own lets this work inside a running event loop too.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, self.acall(row)).result()
+
+    async def acall(self, row: Mapping[str, Any] | str) -> str:
+        from stackelberg_core.program.predict import predict
+
+        (trace,) = await predict(self, [row])
+        return trace.require_answer()
+
+
+@lru_cache(maxsize=64)
+def _graph(templates: tuple[tuple[str, str], ...], output: str | None) -> Graph:
+    return Graph(dict(templates), output)

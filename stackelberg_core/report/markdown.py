@@ -1,0 +1,39 @@
+"""A run's report. Users' text goes only into code blocks, where it stays text."""
+
+from pathlib import Path
+
+from stackelberg_core.report.wording import cost_sentence, gain_sentence, interval, verdict_sentence
+from stackelberg_core.search.mutators import fenced
+from stackelberg_core.search.result import Result
+from stackelberg_core.search.run import Run
+from stackelberg_core.store.home import write_atomically
+
+
+def render(result: Result) -> str:
+    blocks = [f"# {result.run_id}: {result.verdict}", verdict_sentence(result)]
+    facts = {"Before": f"{result.baseline.score:.3f}", "After": f"{result.best.score:.3f}"}
+    facts |= {"Gain": gain_sentence(result)} if result.changes else {}
+    facts |= {"Cost": cost_sentence(result.spent), "Stopped because": result.stop_reason}
+    blocks.append("\n".join(f"- {name}: {value}" for name, value in facts.items()))
+    for name, module in result.best.modules.items():
+        blocks += f"## `{name}`", fenced(module.instruction)
+        for change in (change for change in result.changes if change.module == name):
+            effect = f", worth {interval(change.effect)} on the search's rows" if change.effect else ""
+            blocks += f"Change{effect}:", fenced(change.description)
+    rounds = [
+        (r.number, f"{r.budget_used:.0%}", f"{r.estimate:.3f}", f"{r.stability:.0%}", f"{r.coupling:.3f}")
+        for r in result.rounds
+    ]
+    blocks += "## Rounds", _table(("Round", "Budget used", "Estimated score", "Stability", "Coupling"), rounds)
+    front = [(point.candidate_id, f"{point.estimate:.3f}", f"{point.tokens:.0f}") for point in result.pareto_front]
+    blocks += "## Score against tokens", _table(("Candidate", "Estimated score", "Tokens a row"), front)
+    return "\n\n".join(blocks) + "\n"
+
+
+def report(run: Run, result: Result) -> Path:
+    write_atomically(run.folder / "report.md", render(result).encode())
+    return run.folder / "report.md"
+
+
+def _table(header: tuple[str, ...], rows: list[tuple[object, ...]]) -> str:
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in [header, ["---"] * len(header), *rows])

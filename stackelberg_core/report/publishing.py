@@ -1,0 +1,61 @@
+"""The register stage: what MLflow is told about a run."""
+
+from pathlib import Path
+from typing import Any
+
+from stackelberg_core.hashing import digest
+from stackelberg_core.report.markdown import render
+from stackelberg_core.search.result import Result
+from stackelberg_core.search.run import Run
+from stackelberg_core.search.state import Record
+
+
+class Registration(Record):
+    model: str  # its address in MLflow
+    champion: bool
+
+
+class Outcome(Record):
+    """What `stackelberg optimize` gives back."""
+
+    result: Result
+    registration: Registration
+    report: Path
+
+    def summary(self) -> dict[str, Any]:
+        return self.result.summary() | self.registration.model_dump() | {"report": str(self.report)}
+
+
+def register(run: Run, result: Result) -> Registration:
+    from stackelberg_core.store.registry import Entry, Registry
+
+    run.announce("registering the program")
+    spec = run.spec
+    params = {"metric": spec.metric, "seed": spec.seed} | {
+        f"models.{name}": model.id for name, model in spec.models.items()
+    }
+    for section, settings in (("budget", spec.budget), ("search", spec.search)):
+        params |= {f"{section}.{name}": value for name, value in settings if value is not None}
+    metrics = [(name, value, r.number) for r in result.rounds for name, value in r if name not in ("number", "best")]
+    final = {"baseline_score": result.baseline.score, "best_score": result.best.score}
+    final |= {f"gain_{name}": value for name, value in result.gain} | {
+        f"spent_{name}": value for name, value in result.spent
+    }
+    texts = {
+        f"prompts/{title}/{name}.txt": module.instruction
+        for title, program in (("baseline", result.baseline), ("best", result.best))
+        for name, module in program.modules.items()
+    }
+    entry = Entry(
+        run_id=run.id,
+        name=spec.name,
+        program_folder=run.folder / "program",
+        params=params,
+        metrics=metrics + [(name, value, 0) for name, value in final.items() if value is not None],
+        texts=texts | {"report.md": render(result)},
+        verdict=result.verdict,
+        score=result.best.score,
+        held_out_id=digest(result.held_out_id, spec.metric),
+    )
+    version, champion = Registry(run.home).register(entry)
+    return Registration(model=f"models:/{spec.name}/{version}", champion=champion)

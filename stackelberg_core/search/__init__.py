@@ -1,0 +1,1 @@
+"""The search: each stage is a function from one `SearchState` to the next."""

@@ -1,0 +1,91 @@
+"""Predicts what a rollout or a reflection will take, from the spec at first and from real calls later."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+from stackelberg_core.datasets.rows import Row
+from stackelberg_core.metrics.names import JUDGE
+from stackelberg_core.models.budget import Usage
+from stackelberg_core.models.gateway import Call
+from stackelberg_core.models.prices import cost_usd
+from stackelberg_core.program.candidate import SystemCandidate
+from stackelberg_core.program.module import Module
+from stackelberg_core.program.template import fill
+from stackelberg_core.search.space import demo_tokens, rough_tokens
+from stackelberg_core.search.state import SearchState
+
+_SAMPLE_ROWS = 200
+_TEMPLATE_TOKENS = 15
+_WRITING_EFFORT = 4  # a written token takes about this many times as long as a read one
+_FIRST_SECONDS, _FIRST_WORK = 2.0, 1000.0  # a guess at the speed, which the first calls outweigh
+_FIRST_REFLECTION_SECONDS = 8.0
+
+
+class Costs:
+    """Time is predicted from "work": the tokens that no other rollout shares."""
+
+    def __init__(
+        self, baseline: SystemCandidate, rows: Sequence[Row], calls: Sequence[Call], state: SearchState
+    ) -> None:
+        self._baseline, self._models = baseline, baseline.language_models()
+        self._rate = (state.rollout_seconds + _FIRST_SECONDS) / (state.rollout_work + _FIRST_WORK)
+        self._reflection_seconds = (state.mutation_seconds + _FIRST_REFLECTION_SECONDS) / (len(state.proposals) + 1)
+        self._past: dict[str, list[Call]] = defaultdict(list)
+        for call in calls:
+            self._past[call.module if call.purpose == "task" else f"({call.purpose})"].append(call)
+        self._writes, self._reads = {}, {}
+        for name in baseline.graph.players:
+            module, past = baseline.modules[name], self._past[name]
+            guess = min(module.max_tokens, 8 if module.choices else 100)
+            self._writes[name] = fmean(call.output_tokens for call in past) if past else guess
+            outputs = {leader: "word" * round(self._writes[leader]) for leader in baseline.graph.reads[name]}
+            messages = (fill(module.template, {**row, **outputs}) for row in rows[:_SAMPLE_ROWS])
+            self._reads[name] = fmean(map(rough_tokens, messages)) + _TEMPLATE_TOKENS
+            # The shortest real prompts show how far the tokenizer is from four bytes a token.
+            if first := sorted(call.input_tokens for call in past)[:24]:
+                self._reads[name] = max(self._reads[name], fmean(first) - _shared_tokens(module))
+
+    def rollout(self, program: SystemCandidate) -> Usage:
+        total = Usage(seconds=self._rate * self.work(program))
+        for name in program.graph.players:
+            module = program.modules[name]
+            read = self._reads[name] + _shared_tokens(module) + _nearest_tokens(module)
+            total += self._call(module.model, read, self._writes[name])
+        if program.metric == JUDGE:
+            total += self._like_past(JUDGE, sum(self._reads.values()) + 100, 10)
+        return total
+
+    def work(self, program: SystemCandidate) -> float:
+        modules = {name: program.modules[name] for name in program.graph.players}
+        writing = sum(self._writes[name] * (1 if m.choices else _WRITING_EFFORT) for name, m in modules.items())
+        return writing + sum(self._reads[name] + _nearest_tokens(module) for name, module in modules.items())
+
+    def setup_work(self, program: SystemCandidate) -> float:
+        """What a local model computes once for all the rollouts of a candidate."""
+        modules = (program.modules[name] for name in program.graph.players)
+        return sum(_shared_tokens(module) for module in modules if self._models[module.model].is_local)
+
+    def setup(self, program: SystemCandidate) -> Usage:
+        return Usage(seconds=self._rate * self.setup_work(program))
+
+    def reflection(self) -> Usage:
+        instruction = max(rough_tokens(module.instruction) for module in self._baseline.modules.values())
+        read = 250 + instruction + 8 * min(400, max(self._reads.values()) + 40)
+        return self._like_past("reflection", read, instruction + 600) + Usage(seconds=self._reflection_seconds)
+
+    def _like_past(self, alias: str, read: float, wrote: float) -> Usage:
+        if past := self._past[f"({alias})"]:
+            read, wrote = fmean(call.input_tokens for call in past), fmean(call.output_tokens for call in past)
+        return self._call(alias, read, wrote)
+
+    def _call(self, alias: str, read: float, wrote: float) -> Usage:
+        return Usage(1, read + wrote, cost_usd(self._models[alias], round(read), round(wrote)) or 0.0)
+
+
+def _shared_tokens(module: Module) -> float:
+    return rough_tokens(module.instruction) + sum(map(demo_tokens, module.demos))
+
+
+def _nearest_tokens(module: Module) -> float:
+    return module.nearest * fmean(map(demo_tokens, module.pool[:_SAMPLE_ROWS])) if module.pool else 0.0

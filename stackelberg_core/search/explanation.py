@@ -1,0 +1,58 @@
+"""Says what each change was worth, and which candidates trade score against tokens best."""
+
+from statistics import fmean
+
+import numpy as np
+
+from stackelberg_core.search.beliefs import Beliefs
+from stackelberg_core.search.equilibrium import by_candidate, estimate
+from stackelberg_core.search.evidence import candidate_id
+from stackelberg_core.search.result import Gain, Tradeoff
+from stackelberg_core.search.run import Run
+from stackelberg_core.search.state import Genome, Option, SearchState
+
+
+def effect_of(beliefs: Beliefs, best: Genome, index: int) -> Gain:
+    """The best candidate with the change against the same without it, with a 95% credible interval."""
+    change, changes = beliefs.space.changes[index], beliefs.space.changes
+    slot = (change.module, change.kind) if isinstance(change, Option) else None
+    without = tuple(i for i in best if i != index and (changes[i].module, changes[i].kind) != slot)
+    before, after = beliefs.in_metric_units(beliefs.values([without, tuple(sorted((*without, index)))])).T
+    low, high = np.quantile(after - before, [0.025, 0.975])
+    return Gain(mean=(after - before).mean(), low=low, high=high)
+
+
+def record_changes(run: Run, state: SearchState, beliefs: Beliefs, kept: Genome) -> dict[int, Gain]:
+    effects = {index: effect_of(beliefs, state.best, index) for index in range(len(state.changes))}
+    rows = [
+        change.model_dump(include={"module", "kind", "author", "round"})
+        | {"change_id": index, "description": beliefs.space.describe(index), "kept": index in kept}
+        | {"proposals": sum(index in proposal.edits for proposal in state.proposals)}
+        | {"effect": effects[index].mean, "effect_low": effects[index].low, "effect_high": effects[index].high}
+        for index, change in enumerate(state.changes)
+    ]
+    run.tables.write("changes", "all", rows)
+    return effects
+
+
+def record_candidates(run: Run, state: SearchState, beliefs: Beliefs) -> list[Tradeoff]:
+    """Returns the Pareto front of estimated score against predicted tokens a row, cheapest first."""
+    costs, seen = run.plan(state).costs, by_candidate(list(beliefs.space.observations))
+    genomes = list(dict.fromkeys([*seen, state.best]))
+    rows = []
+    for genome, value in zip(genomes, estimate(beliefs, genomes), strict=True):
+        scores = [o.score for o in seen.get(genome, []) if o.score is not None]
+        rows.append(
+            {"candidate_id": candidate_id(genome), "changes": list(genome), "rollouts": len(scores)}
+            | {"round": max((state.changes[index].round for index in genome), default=0), "estimate": value}
+            | {
+                "mean_score": fmean(scores) if scores else None,
+                "tokens": costs.rollout(beliefs.space.program(genome)).tokens,
+            }
+        )
+    run.tables.write("candidates", "all", rows)
+    front: list[Tradeoff] = []
+    for point in sorted(map(Tradeoff.model_validate, rows), key=lambda point: (point.tokens, -point.estimate)):
+        if not front or point.estimate > front[-1].estimate:
+            front.append(point)
+    return front

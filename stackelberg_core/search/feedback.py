@@ -1,0 +1,112 @@
+"""Sorts failures by pattern, guesses the module at fault, and picks what reflection is shown."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from stackelberg_core.datasets.rows import Row
+from stackelberg_core.metrics.builtin import contains, plain
+from stackelberg_core.program.candidate import SystemCandidate
+from stackelberg_core.search.evidence import Observation
+
+_UNEXPLAINED = "wrong answer"
+
+
+@dataclass(frozen=True)
+class Case:
+    """One failed row, as one module saw it."""
+
+    input: str
+    output: str
+    answer: str
+    expected: str
+    feedback: str
+    pattern: str
+    row: Row
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """What a mutator is given."""
+
+    module: str
+    cases: tuple[Case, ...]
+    patterns: Mapping[str, int]  # over all failures, commonest first
+    rival: str  # another promising instruction for the module
+    ask: Callable[[str], Awaitable[str | None]]  # calls the reflection model; None if its reply was cut off
+
+
+@dataclass(frozen=True)
+class Failure:
+    observation: Observation
+    pattern: str
+    suspects: tuple[str, ...]
+    persistence: float  # the chance that the best candidate fails this row too
+
+
+def diagnose(program: SystemCandidate, row: Row, observation: Observation) -> tuple[str, tuple[str, ...]]:
+    """The failure's pattern, and the modules that may have caused it."""
+    graph, steps, expected = program.graph, observation.trace.steps, row[program.target]
+    everyone, last = tuple(graph.players), (graph.output,)
+    if observation.trace.error:
+        return "the answer could not be scored", last
+    for name in graph.players:
+        if steps[name].truncated:
+            return "the output ran past its length limit", (name,)
+        if not steps[name].output:
+            return "empty output", (name,)
+        if (choices := program.modules[name].choices) and steps[name].output not in choices:
+            return "the output is none of the allowed choices", (name,)
+        if name != graph.output and row.get(name) and plain(row[name]) != plain(steps[name].output):
+            return f"{name} said {steps[name].output!r:.40} in place of {row[name]!r:.40}", (name,)
+    answer = steps[graph.output].output
+    if expected in program.modules[graph.output].choices:
+        return f"answered {answer!r} in place of {expected!r}", everyone
+    if contains(answer, expected).value:
+        return "the right answer in the wrong format", last
+    if any(contains(steps[name].output, expected).value for name in graph.reads[graph.output]):
+        return "the right answer was in the input, and was lost", last
+    return _UNEXPLAINED, everyone
+
+
+def blame(failures: Sequence[Failure]) -> Counter[str]:
+    shares: Counter[str] = Counter()
+    for failure in failures:
+        shares.update(dict.fromkeys(failure.suspects, failure.persistence / len(failure.suspects)))
+    return shares
+
+
+def common_patterns(failures: Sequence[Failure], module: str) -> dict[str, int]:
+    counts = Counter(f.pattern for f in failures if module in f.suspects and f.pattern != _UNEXPLAINED)
+    return {pattern: count for pattern, count in counts.most_common(4) if count > 1}
+
+
+def pick_failures(
+    failures: Sequence[Failure], module: str, shown: Mapping[int, int], count: int, rng: np.random.Generator
+) -> list[Failure]:
+    """Failures that last, that this module may have caused and has seldom been shown; alike ones are drawn together."""
+    weights = np.array(
+        [
+            f.persistence**2 * 0.1 ** shown.get(f.observation.row, 0) * (1 if module in f.suspects else 0.02)
+            for f in failures
+        ]
+    ).clip(min=1e-12)
+    theme = failures[rng.choice(len(failures), p=weights / weights.sum())].pattern
+    weights *= [4 if failure.pattern == theme else 1 for failure in failures]
+    picked = rng.choice(len(failures), min(count, len(failures)), replace=False, p=weights / weights.sum())
+    return [failures[index] for index in picked]
+
+
+def as_case(program: SystemCandidate, module: str, row: Row, failure: Failure) -> Case:
+    trace = failure.observation.trace
+    return Case(
+        input=trace.message(program.modules[module], row),
+        output=trace.steps[module].output,
+        answer=trace.answer or "",
+        expected=row[program.target],
+        feedback=failure.observation.feedback or trace.error or "",
+        pattern=failure.pattern,
+        row=row,
+    )

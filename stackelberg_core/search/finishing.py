@@ -1,0 +1,83 @@
+"""Ends a run: the verdict, the program that ships, and their records."""
+
+from datetime import UTC, datetime
+
+from stackelberg_core.hashing import digest
+from stackelberg_core.models.prices import cost_usd
+from stackelberg_core.program.candidate import SystemCandidate
+from stackelberg_core.program.files import FILE_NAME, program_files
+from stackelberg_core.search.explanation import record_candidates, record_changes
+from stackelberg_core.search.result import Gain, KeptChange, Result, ScoredProgram, Spent
+from stackelberg_core.search.run import Run
+from stackelberg_core.search.state import SearchState
+from stackelberg_core.search.verdict import CALIBRATION, compare
+from stackelberg_core.store.home import write_atomically
+
+
+async def verify(run: Run, state: SearchState) -> Result:
+    run.evidence.restore(state.parts)
+    run.announce("checking on held-out rows")
+    beliefs = run.beliefs(state)
+    front = record_candidates(run, state, beliefs)
+    outcome = await compare(run, state)
+    kept = () if outcome.verdict == "unchanged" else outcome.genome
+    best, effects = outcome.challenger if kept else run.baseline, record_changes(run, state, beliefs, kept)
+    changes = [
+        KeptChange(module=state.changes[i].module, description=beliefs.space.describe(i), effect=effects[i])
+        for i in kept
+        if i != CALIBRATION
+    ]
+    if CALIBRATION in kept:
+        changes.append(KeptChange(module=best.graph.output, description="calibrated labels", effect=None))
+    for name, content in program_files(best).items():
+        write_atomically(run.folder / "program" / name, content)
+    row_ids = run.rows.held_out_ids
+    result = Result(
+        run_id=run.id,
+        verdict=outcome.verdict,
+        stop_reason=state.stop_reason or "",
+        baseline=_scored(run.baseline, outcome.before),
+        best=_scored(best, outcome.after if kept else outcome.before),
+        gain=outcome.gain if outcome.gain and kept else Gain(),
+        challenger_gain=outcome.gain,
+        confidence=outcome.confidence,
+        held_out_rows=len(outcome.rows),
+        held_out_id=digest([(i, row[best.target]) for i, row in zip(row_ids, run.rows.held_out, strict=True)]),
+        look=outcome.look,
+        changes=tuple(changes),
+        pareto_front=tuple(front),
+        rounds=state.history,
+        spent=_spent(run),
+        program=str(run.folder / "program" / FILE_NAME),
+    )
+    _record(run, result)
+    return result
+
+
+def _scored(program: SystemCandidate, score: float) -> ScoredProgram:
+    return ScoredProgram.model_construct(**dict(program), score=score)
+
+
+def _spent(run: Run) -> Spent:
+    """Over all attempts at this run. Answers from the cache cost nothing."""
+    billed = run.gateway.account.billed
+    priced = all(cost_usd(model, 1, 1) is not None for model in run.spec.models.values())
+    usd = round(billed.usd, 9) + 0.0 if priced else None
+    return Spent(calls=round(billed.calls), tokens=round(billed.tokens), usd=usd, seconds=round(billed.seconds, 2))
+
+
+def _record(run: Run, result: Result) -> None:
+    prompts = [
+        {"program": title, "module": name, "instruction": module.instruction, "template": module.template}
+        | {"demos": len(module.demos), "nearest": module.nearest}
+        for title, program in (("baseline", result.baseline), ("best", result.best))
+        for name, module in program.modules.items()
+    ]
+    run.tables.write("prompts", "all", prompts)
+    row = result.model_dump(include={"verdict", "stop_reason", "program", "held_out_rows", "look"})
+    row |= {"name": run.spec.name, "metric": run.spec.metric, "seed": run.spec.seed, "rounds": len(result.rounds)}
+    row |= {"baseline_score": result.baseline.score, "best_score": result.best.score, "finished_at": datetime.now(UTC)}
+    row |= {"gain": result.gain.mean, "gain_low": result.gain.low, "gain_high": result.gain.high}
+    run.tables.write("runs", "all", [row | result.spent.model_dump()])
+    # Last, because this file marks the run as finished.
+    write_atomically(run.folder / "result.json", result.model_dump_json(indent=1).encode())

@@ -1,0 +1,110 @@
+"""Strategies beyond wording: fixed demos, nearest demos, demos from successful traces, and other settings."""
+
+from collections import defaultdict
+from itertools import accumulate, zip_longest
+from statistics import fmean
+
+import numpy as np
+
+from stackelberg_core.search.evidence import unit_scale
+from stackelberg_core.search.space import Space, demo_tokens
+from stackelberg_core.search.state import Example, Genome, Option
+
+_PROMPT_TOKENS = 1600  # the most that demos add to a prompt
+_LARGEST_POOL = 2000
+_FIRST_FIXED, _FIRST_NEAREST = (3, 20), (5,)
+_SUCCESS = 0.8
+_MOST_OPTIONS = 14  # for one module
+
+
+def needs_traces(space: Space) -> bool:
+    """Whether some demos can only be made from rollouts."""
+    return any(space.baseline.graph.reads[name] or not space.label_column(name) for name in space.tunable)
+
+
+def setting_options(space: Space) -> list[Option]:
+    return [
+        Option(kind="settings", module=name, round=0, author=f"alternative {number}", settings=settings)
+        for name in space.tunable
+        for number, settings in enumerate(space.baseline.modules[name].alternatives, 1)
+    ]
+
+
+def demo_options(space: Space, best: Genome, most: int, number: int, rng: np.random.Generator) -> list[Option]:
+    """A first spread of sizes for each source of demos, and later the neighbours of the option that leads."""
+    made: list[Option] = []
+    for name in space.tunable:
+        module = space.baseline.modules[name]
+        known = [option for option in space.options.values() if (option.module, option.kind) == (name, "demos")]
+        leader = next((space.options[i] for i in space.options_in(best) if space.options[i] in known), None)
+        room = most - len(module.demos) - module.nearest
+        for labelled in (True, False) if room > 0 and len(known) < _MOST_OPTIONS else ():
+            pool = _pool(space, name, best, labelled=labelled)
+            wanted = []
+            if not any(option.examples[0].labelled == labelled for option in known):
+                wanted = [(size, False) for size in _FIRST_FIXED] + [(size, True) for size in _FIRST_NEAREST]
+            elif leader and leader.examples[0].labelled == labelled:
+                size = leader.nearest or len(leader.examples)
+                wanted = [(other, bool(leader.nearest)) for other in (size, 2 * size, (size + 1) // 2)]
+            for size, nearest in wanted if len(pool) > 1 else ():
+                option = _option(space, name, pool, min(size, room), nearest, number, rng)
+                if option and not any(_alike(option, other, leader) for other in known):
+                    known.append(option)
+                    made.append(option)
+    return made
+
+
+def _alike(new: Option, old: Option, leader: Option | None) -> bool:
+    """A pool counts as new once it has grown by half. The leading fixed set gets a rival of its own size."""
+    if (new.author, new.nearest) != (old.author, old.nearest):
+        return False
+    if new.nearest:
+        return len(new.examples) < 1.5 * len(old.examples)
+    return len(new.examples) == len(old.examples) and (old is not leader or new.examples == old.examples)
+
+
+def _option(
+    space: Space, name: str, pool: list[Example], size: int, nearest: bool, number: int, rng: np.random.Generator
+) -> Option | None:
+    demos = {example: space.demo(name, example) for example in pool}
+    fitting = [example for example in pool if demo_tokens(demos[example]) <= _PROMPT_TOKENS / 2]
+    if len(fitting) < 2:
+        return None
+    author = ("nearest" if nearest else "fixed") + ("" if pool[0].labelled else " bootstrapped")
+    if nearest:
+        affordable = int(_PROMPT_TOKENS / 2 / fmean(demo_tokens(demos[example]) for example in fitting))
+        size = min(size, affordable, len(fitting) // 2)
+        return Option(kind="demos", module=name, round=number, author=author, examples=tuple(fitting), nearest=size)
+    # Taking one of each answer in turn keeps a model from learning that one label is the usual one.
+    by_answer = defaultdict(list)
+    for index in rng.permutation(len(fitting)):
+        by_answer[demos[fitting[index]].output].append(fitting[index])
+    spread = [example for turn in zip_longest(*by_answer.values()) for example in turn if example][
+        : min(size, len(fitting) // 2)
+    ]
+    totals = accumulate(demo_tokens(demos[example]) for example in spread)
+    chosen = [example for example, total in zip(spread, totals, strict=True) if total <= _PROMPT_TOKENS]
+    examples = tuple(chosen[index] for index in rng.permutation(len(chosen)))
+    return Option(kind="demos", module=name, round=number, author=author, examples=examples)
+
+
+def _pool(space: Space, name: str, best: Genome, *, labelled: bool) -> list[Example]:
+    column, graph = space.label_column(name), space.baseline.graph
+    if labelled and not column:
+        return []
+    if not labelled and column and (space.baseline.modules[name].choices or space.baseline.metric == "exact_match"):
+        return []  # a successful output would only repeat the label
+    if labelled and column and not graph.reads[name]:
+        return [Example(row=index) for index, row in enumerate(space.rows[:_LARGEST_POOL]) if row[column]]
+    low, span = unit_scale(space.observations)
+    leaders = {i for i in space.options_in(best) if space.changes[i].module in graph.leaders_of(name)}
+    found: dict[int, tuple[bool, int]] = {}
+    for index, seen in enumerate(space.observations):
+        if seen.score is None or seen.trace.steps[name].truncated:
+            continue
+        if space.rows[seen.row][column or ""] if labelled else seen.score >= low + _SUCCESS * span:
+            # Inputs like those that the best leaders give now are the most useful.
+            found[seen.row] = max(found.get(seen.row, (False, 0)), (leaders <= set(seen.genome), index))
+    return [Example(row=row, rollout=index, labelled=labelled) for row, (_, index) in sorted(found.items())][
+        :_LARGEST_POOL
+    ]

@@ -1,0 +1,68 @@
+"""What a finished run gives back."""
+
+from typing import Any, Literal
+
+from stackelberg_core.program.candidate import SystemCandidate
+from stackelberg_core.search.state import Record, Round
+
+FORMAT = 1
+Verdict = Literal["improved", "inconclusive", "unchanged"]
+
+
+class ScoredProgram(SystemCandidate):
+    score: float
+    """On the held-out rows."""
+
+
+class Gain(Record):
+    mean: float = 0.0
+    low: float = 0.0
+    high: float = 0.0
+
+
+class Spent(Record):
+    calls: int
+    tokens: int
+    usd: float | None  # None when a price is unknown
+    seconds: float
+
+
+class KeptChange(Record):
+    """Its effect is estimated on the search's rows, with all other kept changes in place."""
+
+    module: str
+    description: str
+    effect: Gain | None
+
+
+class Tradeoff(Record):
+    candidate_id: str
+    estimate: float
+    tokens: float
+
+
+class Result(Record):
+    format: int = FORMAT
+    run_id: str
+    verdict: Verdict
+    stop_reason: str
+    baseline: ScoredProgram
+    best: ScoredProgram
+    gain: Gain  # of `best` over the baseline
+    challenger_gain: Gain | None  # also where the challenger lost
+    confidence: float
+    held_out_rows: int
+    held_out_id: str
+    look: int
+    changes: tuple[KeptChange, ...]
+    pareto_front: tuple[Tradeoff, ...]
+    rounds: tuple[Round, ...]
+    spent: Spent
+    program: str
+
+    def summary(self) -> dict[str, Any]:
+        """Everything but the pools of demos and the models' settings, as JSON values."""
+        modules = {"__all__": {"instruction", "template", "demos", "nearest", "calibration", "model"}}
+        shown = {"score": True, "modules": modules}
+        fields: dict[str, Any] = dict.fromkeys(type(self).model_fields, True) | {"baseline": shown, "best": shown}
+        return self.model_dump(mode="json", include=fields)

@@ -1,0 +1,129 @@
+"""Builds the program that a genome stands for."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from stackelberg_core.datasets.rows import Row
+from stackelberg_core.datasets.splits import SOURCE
+from stackelberg_core.program.candidate import SystemCandidate
+from stackelberg_core.program.executor import Trace
+from stackelberg_core.program.module import Demo, Module
+from stackelberg_core.search.evidence import Observation
+from stackelberg_core.search.sentences import split_sentences
+from stackelberg_core.search.state import Edit, Example, Genome, Option
+
+_DEFAULT_GROWTH = 3000  # characters
+_MESSAGE_TOKENS = 5
+
+
+def rough_tokens(text: str) -> float:
+    return len(text.encode()) / 4
+
+
+def demo_tokens(demo: Demo) -> float:
+    return rough_tokens(demo.input) + rough_tokens(demo.output) + 2 * _MESSAGE_TOKENS
+
+
+def longest_instruction(module: Module) -> int:
+    return module.constraints.max_characters or len(module.instruction) + _DEFAULT_GROWTH
+
+
+class Space:
+    def __init__(
+        self,
+        baseline: SystemCandidate,
+        changes: Sequence[Edit | Option],
+        rows: Sequence[Row],
+        observations: Sequence[Observation],
+    ) -> None:
+        self.baseline, self.changes, self.rows, self.observations = baseline, changes, rows, observations
+        self.edits = {index: change for index, change in enumerate(changes) if isinstance(change, Edit)}
+        self.options = {index: change for index, change in enumerate(changes) if isinstance(change, Option)}
+        self.tunable = [name for name in baseline.graph.players if not baseline.modules[name].constraints.frozen]
+        self.program, self.demos, self.sentences = cache(self._program), cache(self._demos), cache(self._sentences)
+
+    def of_module(self, genome: Genome, module: str) -> Genome:
+        return tuple(index for index in genome if self.changes[index].module == module)
+
+    def options_in(self, genome: Genome) -> Genome:
+        return tuple(index for index in genome if index in self.options)
+
+    def instruction(self, genome: Genome, module: str) -> str:
+        edits = {index: self.edits[index] for index in self.of_module(genome, module) if index in self.edits}
+        hidden = {other for edit in edits.values() for other in edit.hides}
+        removed = {place for edit in edits.values() for place in edit.removes}
+        pieces = [(place, 1, text) for place, text in enumerate(self.sentences(module)) if place not in removed]
+        pieces += [(edit.place, 0, "".join(edit.sentences)) for index, edit in edits.items() if index not in hidden]
+        if not edits:
+            return self.baseline.modules[module].instruction
+        texts = [text for *_, text in sorted(pieces, key=lambda piece: piece[:2]) if text]
+        return "".join(text if text[0].isspace() or not text[0].isascii() else f" {text}" for text in texts).strip()
+
+    def allows(self, genome: Genome, module: str) -> bool:
+        original, text = self.baseline.modules[module], self.instruction(genome, module)
+        return len(text) <= longest_instruction(original) and not original.breach(text)
+
+    def label_column(self, module: str) -> str | None:
+        """The target labels the output module. A column with another module's name labels that one."""
+        if module == self.baseline.graph.output:
+            return self.baseline.target
+        return module if module in self.rows[0] else None
+
+    def demo(self, module: str, example: Example) -> Demo:
+        row = self.rows[example.row]
+        trace = Trace() if example.rollout is None else self.observations[example.rollout].trace
+        answer = row[self.label_column(module) or ""] if example.labelled else trace.steps[module].output
+        return Demo(input=trace.message(self.baseline.modules[module], row), output=answer, source=row[SOURCE])
+
+    def added_tokens(self, index: int) -> float:
+        """What one change adds to each prompt of its module."""
+        change = self.changes[index]
+        if isinstance(change, Edit):
+            gone = [self.sentences(change.module)[place] for place in change.removes]
+            gone += [text for other in change.hides for text in self.edits[other].sentences]
+            return rough_tokens("".join(change.sentences)) - rough_tokens("".join(gone))
+        total = sum(map(demo_tokens, self.demos(index)))
+        return total * change.nearest / len(change.examples) if change.nearest else total
+
+    def describe(self, index: int) -> str:
+        change = self.changes[index]
+        if isinstance(change, Edit):
+            gone = "".join(self.sentences(change.module)[place] for place in change.removes).strip()
+            added = "".join(change.sentences).strip()
+            return (
+                f"replace {gone!r} with {added!r}"
+                if gone and added
+                else f"add {added!r}"
+                if added
+                else f"drop {gone!r}"
+            )
+        if change.settings:
+            return ", ".join(
+                f"{name}: {value}" for name, value in change.settings.model_dump(exclude_none=True).items()
+            )
+        kind = "demos" if change.examples[0].labelled else "bootstrapped demos"
+        count = len(change.examples)
+        return f"the {change.nearest} nearest of {count} {kind}" if change.nearest else f"{count} fixed {kind}"
+
+    def _sentences(self, module: str) -> list[str]:
+        original = self.baseline.modules[module]
+        return split_sentences(original.instruction, [*original.constraints.keep, *original.constraints.require])
+
+    def _demos(self, index: int) -> tuple[Demo, ...]:
+        option = self.options[index]
+        return tuple(self.demo(option.module, example) for example in option.examples)
+
+    def _program(self, genome: Genome) -> SystemCandidate:
+        program = self.baseline
+        for module in dict.fromkeys(self.changes[index].module for index in genome):
+            program = program.with_module(module, instruction=self.instruction(genome, module))
+        for index in self.options_in(genome):
+            option = self.options[index]
+            if option.settings:
+                changes = option.settings.model_dump(exclude_none=True)
+            elif option.nearest:
+                changes = {"pool": self.demos(index), "nearest": option.nearest}
+            else:
+                changes = {"demos": program.modules[option.module].demos + self.demos(index)}
+            program = program.with_module(option.module, **changes)
+        return program

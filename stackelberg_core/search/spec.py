@@ -1,0 +1,150 @@
+"""What the user asks for: a program, its data and a budget."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import yaml
+from pydantic import ConfigDict, Discriminator, Field, Tag, ValidationError, model_validator
+
+from stackelberg_core.datasets.checking import Needs
+from stackelberg_core.datasets.reading import decode, read_bytes
+from stackelberg_core.errors import UserError, did_you_mean
+from stackelberg_core.metrics.names import beside
+from stackelberg_core.models.budget import Budget
+from stackelberg_core.program.candidate import SystemCandidate, Task
+from stackelberg_core.settings import Settings, explain
+
+MAX_SPEC_BYTES, MAX_SPEC_DEPTH, MAX_SPEC_VALUES = 2**21, 20, 100_000
+_ROLES = ("task", "reflection", "judge", "embedding")
+
+
+class Splits(Settings):
+    train: str
+    val: str | None = None
+    """Searched on together with `train`."""
+    test: str | None = None
+    """Sealed for the verdict. Without it, a quarter of the other rows is."""
+
+
+class SearchSettings(Settings):
+    demos: int = Field(40, ge=0, le=1000)
+    """The most worked examples in a module's prompt. 0 turns them off."""
+    population_size: int = Field(16, ge=2, le=256)
+    """The most candidates run side by side."""
+    elite_ratio: float = Field(0.125, ge=0, le=1)
+    """The share of them that are the best so far, rather than experiments."""
+    mutation_rate: float = Field(0.4, ge=0, le=0.9)
+    """The largest share of the search's budget that goes to writing new edits."""
+    checkpoint_interval: int = Field(1, ge=1)
+    """Rounds between checkpoints."""
+    convergence_threshold: float = Field(0.003, ge=0)
+    """The search stops once neither more evidence nor new edits promise this much."""
+
+
+class OptimizerConfig(Task):
+    """Everything in a spec but its modules and its data."""
+
+    budget: Budget = Budget(calls=2000)
+    seed: int = Field(0, ge=0, lt=2**63)
+    search: SearchSettings = SearchSettings()
+
+
+Data = Annotated[
+    Annotated[str, Tag("file")] | Annotated[Splits, Tag("files")],
+    Discriminator(lambda given: "files" if isinstance(given, dict | Splits) else "file"),
+]
+
+
+class Spec(SystemCandidate, OptimizerConfig):
+    model_config = ConfigDict(title="Stackelberg spec")
+
+    data: Data | None = None
+    """A file, or one for each split. A path is taken from the spec's folder; `s3://` works too."""
+
+    @model_validator(mode="after")
+    def _refuse_unused_models(self) -> Self:
+        modules = self.modules.values()
+        used = {*_ROLES, *(m.model for m in modules), *(other.model for m in modules for other in m.alternatives)}
+        for name in self.models.keys() - used:
+            raise ValueError(f"models.{name} has no role and no module names it. {did_you_mean(name, _ROLES)}")
+        return self
+
+    @property
+    def program(self) -> SystemCandidate:
+        return SystemCandidate.model_construct(**{name: getattr(self, name) for name in SystemCandidate.model_fields})
+
+    @property
+    def data_files(self) -> dict[str, str]:
+        if isinstance(self.data, Splits):
+            return self.data.model_dump(exclude_none=True)
+        return {"train": self.data} if self.data else {}
+
+
+def needs_of(program: SystemCandidate) -> Needs:
+    # A metric of the user's own may compare a choice with a target of any form.
+    choices = program.modules[program.graph.output].choices if program.metric == "exact_match" else ()
+    return Needs(program.graph.columns, program.target, program.group, choices, program.metric)
+
+
+def load_spec(path: str | Path) -> Spec:
+    """Reads a YAML spec, and makes its paths absolute."""
+    content = read_bytes(str(path))
+    if len(content) > MAX_SPEC_BYTES:
+        raise UserError(f"{path} is over the limit of {MAX_SPEC_BYTES // 2**20} MiB for a spec.")
+    try:
+        given = yaml.load(decode(content, str(path)), _TextLoader)
+        if not isinstance(given, dict):
+            raise UserError(f"{path} is not a spec. `stackelberg init DATA` writes one to start from.")
+        spec = Spec.model_validate(given)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where, problem = (f"{path}, line {mark.line + 1}", error.problem) if mark else (path, error)  # type: ignore[attr-defined]
+        raise UserError(f"{where}: {problem}. Text that holds {{, : or # needs quotes.") from None
+    except ValidationError as error:
+        raise UserError(f"{path}: {explain(error)}") from None
+    return _anchored(spec, Path(path).resolve().parent)
+
+
+def _anchored(spec: Spec, folder: Path) -> Spec:
+    files = {
+        name: file if "://" in file else str(folder / Path(file).expanduser()) for name, file in spec.data_files.items()
+    }
+    models = {
+        name: model.model_copy(update={"id": f"hf:{local.resolve()}"})
+        for name, model in spec.models.items()
+        if model.is_local and (local := folder / Path(model.name).expanduser()).is_dir()
+    }
+    changes = {"data": Splits(**files) if files else None, "metric": beside(spec.metric, folder)}
+    return spec.model_copy(update=changes | {"models": spec.models | models})
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as text for pydantic to convert, so that the choices `yes`, `no` and `007` stay as typed."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def __init__(self, stream: str) -> None:
+        super().__init__(stream)
+        self._depth = self._values = 0
+        self._sizes: dict[int, int] = {}
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        before, is_alias, mark = self._values, self.check_event(yaml.AliasEvent), self.get_mark()  # type: ignore[no-untyped-call]
+        self._depth += 1
+        if self._depth > MAX_SPEC_DEPTH or self._values > MAX_SPEC_VALUES:
+            limits = f"over the limit of {MAX_SPEC_DEPTH} levels or {MAX_SPEC_VALUES:,} values, aliases included"
+            raise yaml.MarkedYAMLError(problem=limits, problem_mark=mark)
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        self._values += self._sizes.get(id(node), MAX_SPEC_VALUES) if is_alias else 1
+        self._sizes.setdefault(id(node), self._values - before)
+        if isinstance(node, yaml.MappingNode) and not is_alias:
+            seen = set()
+            for key, _ in node.value:
+                if isinstance(key, yaml.ScalarNode) and key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+                seen.add(str(key.value) if isinstance(key, yaml.ScalarNode) else "")
+        return node

@@ -1,0 +1,31 @@
+"""The base of everything that users write in a spec."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from stackelberg_core.errors import did_you_mean
+
+
+class Settings(BaseModel):
+    """Immutable, and refuses an unknown key with the nearest known one."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {did_you_mean(str(key), cls.model_fields)}")
+        return given
+
+
+def explain(error: ValidationError) -> str:
+    """One line per mistake, each naming its field. Values are left out, since one may be a pasted key."""
+    lines = []
+    for mistake in error.errors(include_input=False)[:10]:
+        field = ".".join(map(str, mistake["loc"]))
+        message = mistake["msg"].removeprefix("Value error, ")
+        lines.append(f"{field}: {message}" if field else message)
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""What outlasts a run: Parquet tables, checkpoints and the MLflow registry."""

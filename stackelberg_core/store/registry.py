@@ -1,0 +1,131 @@
+"""MLflow: a record of each run, and its program as a registered model."""
+
+import logging
+import os
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import mlflow
+from filelock import FileLock
+from mlflow.entities import Metric, Param
+from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from stackelberg_core.errors import UserError
+from stackelberg_core.store.home import Home
+
+CHAMPION = "champion"
+_RUN_ID, _RIVALS, _SCORE = "stackelberg.run_id", "stackelberg.held_out", "stackelberg.score"
+_NOT_NEEDED_TO_PREDICT = ("alembic", "duckdb", "pandera", "prefect", "s3fs", "sqlalchemy", "typer")
+
+
+@dataclass(frozen=True)
+class Entry:
+    run_id: str
+    name: str
+    program_folder: Path
+    params: Mapping[str, Any]
+    metrics: Sequence[tuple[str, float, int]]  # name, value, step
+    texts: Mapping[str, str]  # by artifact path
+    verdict: str
+    score: float
+    held_out_id: str  # entries that share it were scored in the same way on the same rows
+
+
+class Registry:
+    """At `MLFLOW_TRACKING_URI`, or else in SQLite under the home."""
+
+    def __init__(self, home: Home) -> None:
+        self._home, self._given = home, os.environ.get("MLFLOW_TRACKING_URI")
+        self.uri = self._given or f"sqlite:///{home.mlflow / 'mlflow.db'}"
+
+    def register(self, entry: Entry) -> tuple[int, bool]:
+        """The version, and whether it is the champion. Registering one run again adds nothing."""
+        with self._client() as client:
+            if not client.search_registered_models(f"name = '{entry.name}'"):
+                client.create_registered_model(entry.name)
+            found = client.search_model_versions(f"name = '{entry.name}' and tags.`{_RUN_ID}` = '{entry.run_id}'")
+            version = int(found[0].version) if found else self._add_version(client, entry)
+            holder = client.get_registered_model(entry.name).aliases.get(CHAMPION)
+            if entry.verdict == "improved" and (holder is None or _outranks(entry, version, client, int(holder))):
+                client.set_registered_model_alias(entry.name, CHAMPION, str(holder := version))
+        return version, holder is not None and int(holder) == version
+
+    def fetch(self, uri: str) -> Path:
+        """Copies the program at `models:/name@alias` or `models:/name/version` into the home. Returns its folder."""
+        if not (parsed := re.fullmatch(r"models:/([^/@]+)(?:@([^/@]+)|/(\d+))", uri)):
+            raise UserError(f"{uri} is not a model's address. Write models:/name@alias or models:/name/version.")
+        name, alias, number = parsed.groups()
+        with self._client(f"There is no {uri}. Only an improved verdict sets @{CHAMPION}. ") as client:
+            version = (
+                client.get_model_version_by_alias(name, alias) if alias else client.get_model_version(name, number)
+            )
+            folder = self._home.mlflow / "fetched" / str(version.run_id)
+            if not folder.exists():
+                with tempfile.TemporaryDirectory(dir=self._home.mlflow) as scratch:
+                    source = get_artifact_repository(version.source, tracking_uri=self.uri, registry_uri=self.uri)
+                    folder.parent.mkdir(exist_ok=True)
+                    Path(source.download_artifacts("artifacts/program", scratch)).rename(folder)
+        return folder
+
+    @contextmanager
+    def _client(self, if_missing: str = "") -> Iterator[mlflow.MlflowClient]:
+        self._home.create()
+        self._home.mlflow.mkdir(exist_ok=True)
+        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        # Processes that create one new store at once crash in its migrations.
+        with FileLock(self._home.mlflow / "lock"):
+            try:
+                yield mlflow.MlflowClient(self.uri, self.uri)
+            except MlflowException as error:
+                missing = error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
+                raise UserError(f"{if_missing * missing}MLflow says: {error.message}") from error
+
+    def _add_version(self, client: mlflow.MlflowClient, entry: Entry) -> int:
+        experiment = client.get_experiment_by_name(entry.name)
+        if experiment and experiment.lifecycle_stage == "deleted":
+            client.restore_experiment(experiment.experiment_id)
+        # Left to itself, a database store writes artifacts into whichever folder is current.
+        served = self.uri.startswith(("http", "databricks"))
+        location = None if served else (self._home.mlflow / "artifacts").as_uri()
+        experiment_id = experiment.experiment_id if experiment else client.create_experiment(entry.name, location)
+        tags = {_RUN_ID: entry.run_id, "stackelberg.verdict": entry.verdict}
+        tags |= {_RIVALS: entry.held_out_id, _SCORE: repr(entry.score)}
+        run, now = client.create_run(experiment_id, tags=tags, run_name=entry.run_id).info, int(time.time() * 1000)
+        metrics = [Metric(name, value, now, step) for name, value, step in entry.metrics]
+        client.log_batch(run.run_id, metrics, [Param(name, str(value)) for name, value in entry.params.items()])  # type: ignore[no-untyped-call]
+        for path, text in entry.texts.items():
+            client.log_text(run.run_id, text, path)
+        with tempfile.TemporaryDirectory() as scratch:
+            client.log_artifacts(run.run_id, _save_model(entry.program_folder, Path(scratch)), "model")
+        client.set_terminated(run.run_id)
+        return int(client.create_model_version(entry.name, f"{run.artifact_uri}/model", run.run_id, tags=tags).version)
+
+
+def _outranks(entry: Entry, version: int, client: mlflow.MlflowClient, holder: int) -> bool:
+    """A run beats its own baseline, which does not entitle it to unseat a champion that did better on the same rows."""
+    tags = client.get_model_version(entry.name, str(holder)).tags
+    return version > holder and (tags.get(_RIVALS) != entry.held_out_id or entry.score > float(tags[_SCORE]))
+
+
+def _save_model(program_folder: Path, scratch: Path) -> str:
+    """The model carries the library's code, so that loading it needs only published packages."""
+    package = Path(__file__).parents[1]
+    code = shutil.copytree(package, scratch / package.name, ignore=shutil.ignore_patterns("__pycache__"))
+    listed = metadata.requires("stackelberg-core") or []
+    mlflow.pyfunc.save_model(
+        str(scratch / "model"),
+        python_model=str(Path(__file__).with_name("pyfunc.py")),
+        artifacts={"program": str(program_folder)},
+        code_paths=[str(code)],
+        pip_requirements=[r for r in listed if "extra ==" not in r and not r.startswith(_NOT_NEEDED_TO_PREDICT)],
+    )
+    return str(scratch / "model")

@@ -1,0 +1,49 @@
+"""The columns of each table, with their DuckDB types. docs/results.md says what they mean."""
+
+FORMAT = 1
+
+
+def _columns(**by_type: str) -> dict[str, str]:
+    return {name: kind.replace("_LIST", "[]") for kind, names in by_type.items() for name in names.split()}
+
+
+TABLES: dict[str, dict[str, str]] = {
+    "runs": _columns(
+        VARCHAR="run_id name verdict stop_reason metric program",
+        TIMESTAMPTZ="finished_at",
+        DOUBLE="baseline_score best_score gain gain_low gain_high usd seconds",
+        BIGINT="held_out_rows look rounds calls tokens seed",
+    ),
+    "rows": _columns(VARCHAR="run_id row_id inputs expected", BOOLEAN="held_out"),
+    "candidates": _columns(
+        VARCHAR="run_id candidate_id",
+        BIGINT="round rollouts",
+        BIGINT_LIST="changes",
+        DOUBLE="estimate mean_score tokens",
+    ),
+    "rollouts": _columns(
+        VARCHAR="run_id candidate_id row_id split answer feedback error steps",
+        BIGINT="round row_index tokens",
+        BIGINT_LIST="changes",
+        DOUBLE="score signal",
+    ),
+    "calls": _columns(
+        VARCHAR="run_id key purpose module model",
+        BIGINT="round input_tokens output_tokens",
+        DOUBLE="usd seconds",
+        BOOLEAN="cached",
+    ),
+    "equilibria": _columns(
+        VARCHAR="run_id candidate_id game",
+        BIGINT="round",
+        DOUBLE="value stability regret coupling diversity budget_used",
+    ),
+    "changes": _columns(
+        VARCHAR="run_id module kind author description",
+        BIGINT="change_id round proposals",
+        DOUBLE="effect effect_low effect_high",
+        BOOLEAN="kept",
+    ),
+    "prompts": _columns(VARCHAR="run_id program module instruction template", BIGINT="demos nearest"),
+    "looks": _columns(VARCHAR="run_id comparison row_id"),
+}
