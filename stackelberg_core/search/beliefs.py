@@ -1,5 +1,6 @@
 """The payoff of every candidate, as posterior draws: (base + the options' effects) × exp(the edits' effects)."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import product
@@ -7,16 +8,19 @@ from itertools import product
 import numpy as np
 import torch
 
-from stackelberg_core.payoff.edits import EditData, EditPosterior, screen_clashes
+from stackelberg_core.payoff.clashes import screen_clashes
+from stackelberg_core.payoff.edits import EditData, EditPosterior
 from stackelberg_core.payoff.linear import LinearPosterior
 from stackelberg_core.payoff.surface import Choices, Floats, Slot, Surface
 from stackelberg_core.search.evidence import unit_scale
+from stackelberg_core.search.sentences import words_of
 from stackelberg_core.search.space import Space
 from stackelberg_core.search.state import Genome, Proposal
 
 DRAWS = 128
+_OVERLAP = 0.8  # what a repeated proposal counts for when all were shown one row, and may all be about it
 _TOKEN_COST = 1e-5  # a thousand more tokens must earn a point, so the cheaper of two equals wins
-_EDIT_COST = 0.004  # an edit must promise this share of the score
+_EDIT_COST = 0.002  # an edit must promise this share of the score
 # Prior deviations of: the mean, having demos at all, a family of options, one option, a pair, an edit.
 _SPREADS = torch.tensor([0.6, 0.15, 0.08, 0.04, 0.015, 0.02], dtype=torch.float64)
 
@@ -106,20 +110,23 @@ class Beliefs:
     ) -> None:
         edits, position = self.space.edits, {index: at for at, index in enumerate(self._edit_ids)}
         prompted = np.zeros((len(self.space.rows), len(edits)), dtype=bool)
-        possible = np.zeros((len(edits), len(edits)), dtype=bool)
+        affinity = np.zeros((len(edits), len(edits)))
+        wording = {index: words_of("".join(edit.sentences)) for index, edit in edits.items()}
+        uses = Counter(word for words in wording.values() for word in words)
         times, chances = [], []
         for at, (index, edit) in enumerate(edits.items()):
             sources = [set(proposal.rows) for proposal in proposals if index in proposal.edits]
             prompted[list(set().union(*sources)), at] = True
-            possible[[position[leader] for leader in edit.answers], at] = True
-            # Proposals that share a row may all be about that one row, and so count once.
-            times.append(len(sources) if all(sources) and not set.intersection(*sources) else 1)
+            for leader in edit.answers:
+                rare_shared = sum(1 / uses[word] for word in sorted(wording[index] & wording[leader]))
+                affinity[position[leader], at] = rare_shared + 0.1 * len(sources) + 1e-6 * at
+            times.append(1 + (len(sources) - 1) * (1 if not set.intersection(*sources) else _OVERLAP) * all(sources))
             peers = [
                 p for p in proposals if (p.module, p.author) == (edit.module, edit.author) and index not in p.shown
             ]
             chances.append(max(len(peers), times[-1]))
         authors = list(dict.fromkeys(edit.author for edit in edits.values()))
-        clashes = screen_clashes(unit, signal, present, torch.from_numpy(possible))
+        clashes = screen_clashes(unit, signal, present, torch.from_numpy(affinity))
         self._posterior = EditPosterior(
             EditData(
                 unit=unit,

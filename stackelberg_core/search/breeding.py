@@ -27,7 +27,7 @@ _MOST_PROPOSALS = 32  # in a round
 _FIRST_LOCAL_PROPOSALS = 4
 _HOSTED_REPLY_TOKENS = 6000  # room for a reasoning model's thoughts
 _HOPED_GAIN = 0.02  # a proposal's worth before any is tested, as a share of the score
-_HOPE_WITHOUT_FAILURES = 0.1  # for a mutator that is shown none, relative to one that is
+_HOPE_WITHOUT_FAILURES = 0.05  # for a mutator that is shown none, relative to one that is
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def _plan_jobs(
         alike = [
             g for p, g in zip(state.proposals, gains, strict=True) if all(getattr(p, k) == v for k, v in match.items())
         ]
-        return (prior * weight + sum(alike)) / _HOPED_GAIN * 4, _HOPED_GAIN / 4 / (weight + len(alike))
+        return (prior * weight + sum(alike)) / _HOPED_GAIN * 16, _HOPED_GAIN / 16 / (weight + len(alike))
 
     mutators = run.parts.mutators
     priors = [_HOPED_GAIN * (1 if m.reads_failures else _HOPE_WITHOUT_FAILURES) for m in mutators]

@@ -85,6 +85,8 @@ def solve(run: Run, state: SearchState) -> SearchState:
     run.tables.write("equilibria", f"{state.round:03}", [row | {"game": json.dumps(game)}])
     run.announce(f"round {state.round} solved", record.estimate)
     state = state.but(history=(*state.history, record))
+    if state.round == 0 or (state.round == 1 and beliefs.space.options):  # demos change what a rollout costs
+        state = state.but(planned_rounds=run.plan(state).rounds(beliefs.space.program(best)))
     return state.but(round=state.round + 1, stop_reason=_stop_reason(run, state, beliefs))
 
 

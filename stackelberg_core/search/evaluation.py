@@ -53,7 +53,7 @@ async def _evaluate_baseline(run: Run, state: SearchState) -> SearchState:
     if all(o.score is None for o in seen):
         reason = seen[0].trace.error if seen else "the budget pays for none"
         raise (UserError if seen and seen[0].signal else ModelError)(f"No row could be scored: {reason}.")
-    return state.but(planned_rounds=run.plan(state).rounds())
+    return state
 
 
 async def _evaluate_population(run: Run, state: SearchState) -> SearchState:

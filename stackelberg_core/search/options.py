@@ -55,12 +55,11 @@ def demo_options(space: Space, best: Genome, most: int, number: int, rng: np.ran
 
 
 def _alike(new: Option, old: Option, leader: Option | None) -> bool:
-    """A pool counts as new once it has grown by half. The leading fixed set gets a rival of its own size."""
-    if (new.author, new.nearest) != (old.author, old.nearest):
+    """A size or a pool counts as new if it differs by half. The leading fixed set gets a rival of its own size."""
+    sizes = [(len(new.examples), len(old.examples)), (new.nearest or 1, old.nearest or 1)]
+    if new.author != old.author or any(max(pair) >= 1.5 * min(pair) for pair in sizes):
         return False
-    if new.nearest:
-        return len(new.examples) < 1.5 * len(old.examples)
-    return len(new.examples) == len(old.examples) and (old is not leader or new.examples == old.examples)
+    return bool(new.nearest) or old is not leader or new.examples == old.examples
 
 
 def _option(

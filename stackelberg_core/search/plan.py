@@ -46,9 +46,9 @@ class Plan:
     def for_search(self, challenger: SystemCandidate) -> float:
         return 1 - RESERVE - min(VERDICT_SHARE, self.budget.share(self.pair(challenger) * self.held_out_rows))
 
-    def rounds(self) -> int:
+    def rounds(self, best: SystemCandidate) -> int:
         """After the baseline's. Few wide rounds keep the run short, and each doubling of the budget adds one."""
-        rollouts = self.for_search(self.baseline) / self.rollout(self.baseline)
+        rollouts = self.for_search(best) / self.rollout(best)
         return min(_MOST_ROUNDS, max(_FEWEST_ROUNDS, round(math.log2(max(rollouts, 1) / 32))))
 
     def check_affordable(self, spec: Spec) -> None:

@@ -14,9 +14,10 @@ from stackelberg_core.search.state import Genome
 
 Wave = dict[Genome, list[int]]
 
-_FRESH_SHARE = 0.125
-_NEW_ROW_SHARE = 0.3
-_FEWEST_ROWS_AN_OPTION = 12
+_FRESH_SHARE = 0.4
+_SURELY_GOOD, _SURELY_BAD = 0.9, 0.08  # an edit's chance of paying
+_NEW_ROW_SHARE = 0.25
+_FEWEST_ROWS_AN_OPTION = 16
 _SETUP_SHARE = 0.25  # of a local model's work may go to reading new prefixes
 
 
@@ -36,9 +37,12 @@ def draw_population(beliefs: Beliefs, settings: SearchSettings, rng: np.random.G
         taken = {slot: ids[turn] for slot, ids in untried.items() if turn < len(ids)}
         rest = [i for i in ranked[0] if (space.changes[i].module, space.changes[i].kind) not in taken]
         fresh.append(tuple(sorted([*rest, *taken.values()])))
-    doubtful = [i for i, chance in zip(space.edits, (beliefs.edit_effects > 0).mean(0), strict=True) if chance > 0.1]
-    for _ in range(round(size * _FRESH_SHARE) if doubtful else 0):
-        edits = [index for index in doubtful if rng.random() < 0.5]
+    chance = (beliefs.edit_effects > 0).mean(0)
+    count = round(size * _FRESH_SHARE) if space.edits else 0
+    for boldness in np.linspace(1, 0.25, count):
+        # From nearly every doubtful edit at once, which clears many in one rollout, to a few, which tells them apart.
+        taken = rng.random(len(chance)) < np.where((chance > _SURELY_GOOD) | (chance < _SURELY_BAD), chance, boldness)
+        edits = np.array(list(space.edits))[taken].tolist()
         fresh.append(beliefs.within_limits(tuple(sorted([*space.options_in(ranked[0]), *edits]))))
     offspring = [optima[index] for index in 1 + rng.permutation(len(optima) - 1)[:size]]
     new_options = max(map(len, untried.values()), default=0)
@@ -94,5 +98,7 @@ def _assign_rows(beliefs: Beliefs, members: list[Genome], count: int, new_share:
                     value, at = max(trials)
                     repeats.append((-value * (0.3 if times[row] >= MOST_ROLLOUTS else 1), row, members[at]))
     repeats = sorted(repeats)[: count - min(len(new_rows), round(count * new_share))]
-    fresh = zip(cycle(members), new_rows[: count - len(repeats)])
+    fresh = zip(
+        cycle([genome for genome in members if genome in beliefs.optima] or members), new_rows[: count - len(repeats)]
+    )
     return [*((genome, row) for _, row, genome in repeats), *fresh]

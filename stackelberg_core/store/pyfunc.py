@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from mlflow.models import set_model
 from mlflow.pyfunc.model import PythonModel
 
@@ -16,8 +17,8 @@ class Program(PythonModel):
     def load_context(self, context: Any) -> None:
         self._program = read_program(Path(context.artifacts["program"]))
 
-    # MLflow would read type hints here as a schema for the input.
-    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
+    # Any other hint makes MLflow enforce it, or warn.
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> Any:
         """Takes a data frame, a dict or a list of them, or bare text for a program with one input. Returns a list."""
         if hasattr(model_input, "to_dict"):
             model_input = model_input.to_dict("records")

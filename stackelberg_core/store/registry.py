@@ -81,6 +81,7 @@ class Registry:
         self._home.create()
         self._home.mlflow.mkdir(exist_ok=True)
         logging.getLogger("mlflow").setLevel(logging.ERROR)
+        os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
         # Processes that create one new store at once crash in its migrations.
         with FileLock(self._home.mlflow / "lock"):
             try:

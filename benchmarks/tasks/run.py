@@ -1,0 +1,51 @@
+"""Optimizes one real task on a local model. The test file is sealed until the verdict.
+
+python benchmarks/tasks/run.py --data FOLDER [--minutes 8] [--two-modules] [--whole-test] [--demos 0]
+"""
+
+import argparse
+import asyncio
+import tempfile
+from pathlib import Path
+
+import yaml
+from programs import starting_program
+
+from stackelberg_core import StackelbergOptimizer
+from stackelberg_core.models.cache import ReplyCache
+from stackelberg_core.models.gateway import Gateway
+from stackelberg_core.report.wording import cost_sentence, interval
+from stackelberg_core.search.scoring import score_file
+
+
+async def main(options, home):
+    files = {split: str(options.data.resolve() / f"{split}.jsonl") for split in ("train", "val", "test")}
+    spec = starting_program(options.data, two_modules=options.two_modules) | {"name": options.data.name}
+    spec |= {"data": files, "budget": {"minutes": options.minutes}, "seed": options.seed}
+    spec |= {"models": {"task": options.model}, "search": {"demos": options.demos}}
+    (home / "spec.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))
+    result = await StackelbergOptimizer.from_file(home / "spec.yaml", home=home).optimize()
+    print(f"{options.data.name}: {result.verdict}, {result.baseline.score:.3f} to {result.best.score:.3f}", end=" ")
+    print(f"on {result.held_out_rows} test rows, gain {interval(result.challenger_gain or result.gain)}")
+    print(f"  {cost_sentence(result.spent)}; {result.stop_reason}")
+    for change in result.changes:
+        print(f"  {change.module}: {change.description}")
+    for name, program in (("baseline", result.baseline), ("best", result.best)) if options.whole_test else ():
+        found = await score_file(program, files["test"], Gateway(program.language_models(), ReplyCache(home / "cache")))
+        print(f"  {name} on all {found.rows} test rows: {found.score:.3f}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--model", default="hf:HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--minutes", type=float, default=8)
+    parser.add_argument("--demos", type=int, default=40)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--two-modules", action="store_true")
+    parser.add_argument("--whole-test", action="store_true", help="then score both programs on every test row")
+    parser.add_argument("--home", type=Path, help="keep the run here; the default is a temporary folder")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := arguments.home or Path(scratch)).mkdir(parents=True, exist_ok=True)
+        asyncio.run(main(arguments, folder))
