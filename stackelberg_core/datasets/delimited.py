@@ -27,7 +27,8 @@ def parse_delimited(text: str, wanted: Sequence[str], where: str) -> tuple[list[
     for line, cells in records:
         if len(cells) < named or any(cell.strip() for cell in cells[len(header) :]):
             mend = f"Put text that holds {separator!r} in double quotes" if len(cells) > named else "Fill or delete it"
-            raise UserError(f"{where}, line {line}: {len(cells)} cells, where the header has {named}. {mend}.")
+            count = f"{len(cells)} cell{'s' * (len(cells) > 1)}"
+            raise UserError(f"{where}, line {line}: {count}, where the header has {named}. {mend}.")
         if cells != header:  # files that were joined end to end repeat it
             rows.append((line, (cells + [""] * len(header))[: len(header)]))
     return header, rows

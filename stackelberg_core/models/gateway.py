@@ -180,21 +180,19 @@ class Gateway:
     async def _attempt(self, route: _Route, request: Request) -> Reply:
         model, most, durable = await route.open(), route.most(request), not route.config.is_local
         await self.account.reserve(most, durable=durable)
-        actual = most if durable else Usage()  # what an interrupted call is taken to cost
+        answered, lost = Usage(), most * durable  # an interrupted call is taken to cost the most
         try:
             reply = await model.complete(request)
-            actual = route.usage(reply.input_tokens, reply.output_tokens)
+            answered, lost = route.usage(reply.input_tokens, reply.output_tokens), Usage()
         except TransientError as error:
-            if error.partial:
-                actual = route.usage(error.partial.input_tokens, error.partial.output_tokens)
-            elif not error.billed:
-                actual = Usage()
+            cut = error.partial
+            lost = route.usage(cut.input_tokens, cut.output_tokens) if cut else most * error.billed
             raise
         except (CallError, UserError):
-            actual = Usage()
+            lost = Usage()
             raise
         finally:
-            self.account.settle(most, actual, durable=durable)
+            self.account.settle(most, answered=answered, lost=lost, durable=durable)
         return reply
 
 

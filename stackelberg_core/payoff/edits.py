@@ -16,20 +16,21 @@ def _tensor(*values: float) -> torch.Tensor:
     return torch.tensor(values, dtype=torch.float64)
 
 
-RATES = _tensor(0, 0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.55)
+RATES = _tensor(0, 0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.55, 0.9)
 _ABOVE_ZERO = (RATES > 0).long()
 
 # Where learning starts, and how many edits or rows each start counts for.
 _KINDS, _KINDS_WEIGHT = _tensor(0.15, 0.35, 0.4, 0.1).view(2, 2), 8.0  # [helps some rows, harms some rows]
-_SIZES, _SIZES_WEIGHT = _tensor(1, 2, 3, 3, 2, 1, 0.4, 0.15) / 12.55, 16.0  # of a rate above zero
+_SIZES, _SIZES_WEIGHT = _tensor(1, 2, 3, 3, 2, 1, 0.4, 0.12, 0.03) / 12.55, 16.0  # of a rate above zero
 _LEVELS, _LEVELS_WEIGHT = _tensor(0.2, 0.1, 0.05, 0.15, 0.25, 0.25), 20.0  # most rows pass or fail consistently
-_CLASH_RATES = _tensor(0.9, 0, 0, 0, 0, 0.025, 0.025, 0.025, 0.025)
+_CLASH_RATES = _tensor(0.9, 0, 0, 0, 0, 0.02, 0.02, 0.02, 0.02, 0.02)
 # The chance, by rate of helping, that an edit mends none of the rows that prompted it.
 _MENDS_NONE = torch.where(RATES > 0, 0.03, 0.6)
 # An edit is proposed at a rate of chance + link * (the share of rows it helps). Both are learnt on this grid.
 _CHANCE, _LINK = torch.cartesian_prod(_tensor(0.001, 0.01, 0.05, 0.25), _tensor(0, 0.5, 1, 2, 4, 8)).T
 _GRID_PRIOR = torch.outer(_tensor(0.55, 0.25, 0.12, 0.08), _tensor(0.1, 0.18, 0.18, 0.18, 0.18, 0.18)).flatten()
 _GRID_TRUST = 0.5  # proposals are burstier than a Poisson count, so they teach less about the grid
+_TRIAL_ROLLOUTS = 8
 _ITERATIONS, _DAMPING = 14, 0.35
 
 
@@ -101,12 +102,12 @@ class EditPosterior:
         self._edits = edits = data.present.shape[1]
         self._rows = WeakSpots(units, data.unit, data.score, self._firing(data.present))
         prior, origins, self._levels = _Prior(data), _Origins(data.prompted), _LEVELS
-        rates = RATES.float()
+        rates, blame = RATES.float(), _own_blame(data)
         messages = torch.ones(units, 2 * edits + len(data.clashes), len(RATES))
         for _ in range(_ITERATIONS):
             helps, harms, clashes = messages.log().sum(0).double().softmax(1).split([edits, edits, len(data.clashes)])
             for _ in range(2):
-                self._joint = prior.posterior(helps * origins.correction, harms)
+                self._joint = prior.posterior(helps * origins.correction, harms * blame)
             self._belief = torch.cat([self._joint.sum(2), self._joint.sum(1), _normalized(clashes * _CLASH_RATES, 1)])
             cavity = self._belief.float() / messages
             chance = ((cavity @ rates) / cavity.sum(2)).double()
@@ -140,6 +141,12 @@ class EditPosterior:
         return self._rows.forecast(self._firing(present), worth)
 
     @property
+    def harm_rates(self) -> torch.Tensor:
+        """[edits]: the expected share of rows that each breaks while no follower has adapted."""
+        _, own, clashes = (self._belief @ RATES).split([self._edits, self._edits, len(self._clashes)])
+        return own.index_add(0, self._clashes[:, 0], clashes)
+
+    @property
     def unedited_score(self) -> float:
         unhit = (1 - self._belief[: self._edits] @ RATES).prod()
         return float(FLOOR + (self._levels @ LEVELS - FLOOR) * unhit)
@@ -147,6 +154,18 @@ class EditPosterior:
     def _firing(self, present: torch.Tensor) -> torch.Tensor:
         leader, follower = self._clashes.T
         return torch.cat([~present, present, present[:, leader] & ~present[:, follower]], dim=1)
+
+
+def _own_blame(data: EditData) -> torch.Tensor:
+    """[edits, rates]: until a clash's pair has been run together, heavy harm is put down to the missing response.
+
+    No rollout can tell the two apart before then, and this is the reading under which the pair gets tried.
+    """
+    leader, follower = data.clashes.T
+    untried = (data.present[:, leader] & data.present[:, follower]).sum(0) < _TRIAL_ROLLOUTS
+    blame = torch.ones(data.present.shape[1], len(RATES), dtype=torch.float64)
+    blame[leader[untried]] = torch.where(RATES > 0.1, 1e-200, torch.ones_like(RATES))
+    return blame
 
 
 def _normalized(weights: torch.Tensor, *dims: int) -> torch.Tensor:

@@ -19,6 +19,7 @@ from stackelberg_core.search.state import Genome, Proposal
 
 DRAWS = 128
 _OVERLAP = 0.8  # what a repeated proposal counts for when all were shown one row, and may all be about it
+_DISRUPTIVE = 0.2  # a share of rows
 _TOKEN_COST = 1e-5  # a thousand more tokens must earn a point, so the cheaper of two equals wins
 _EDIT_COST = 0.002  # an edit must promise this share of the score
 # Prior deviations of: the mean, having demos at all, a family of options, one option, a pair, an edit.
@@ -93,6 +94,11 @@ class Beliefs:
         effects = self._edits.main - self._costs[self._edit_ids]
         np.add.at(effects.T, self._edits.pairs[:, 0], self._edits.together.T)
         return effects
+
+    def disruptive_edits(self) -> list[int]:
+        """Edits that break many rows, the worst first."""
+        harm = self._posterior.harm_rates.numpy()
+        return [self._edit_ids[at] for at in np.argsort(-harm, kind="stable") if harm[at] > _DISRUPTIVE]
 
     def forecast(self, genomes: Sequence[Genome]) -> tuple[Floats, Floats]:
         """[candidates, units]: the chance of passing, and the value of finding out."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from stackelberg_core.game.commitment import Game
 from stackelberg_core.payoff.surface import Floats
+from stackelberg_core.search.assignments import proposal_gains
 from stackelberg_core.search.beliefs import Beliefs
-from stackelberg_core.search.breeding import proposal_gains
 from stackelberg_core.search.evidence import Observation, candidate_id
 from stackelberg_core.search.run import Run
 from stackelberg_core.search.state import Genome, Round, SearchState

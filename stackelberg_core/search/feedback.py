@@ -1,7 +1,7 @@
 """Sorts failures by pattern, guesses the module at fault, and picks what reflection is shown."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,8 @@ import numpy as np
 from stackelberg_core.datasets.rows import Row
 from stackelberg_core.metrics.builtin import contains, plain
 from stackelberg_core.program.candidate import SystemCandidate
-from stackelberg_core.search.evidence import Observation
+from stackelberg_core.search.evidence import Observation, unit_scale
+from stackelberg_core.search.space import Space
 
 _UNEXPLAINED = "wrong answer"
 
@@ -43,7 +44,17 @@ class Failure:
     observation: Observation
     pattern: str
     suspects: tuple[str, ...]
-    persistence: float  # the chance that the best candidate fails this row too
+    weight: float  # how much it deserves attention, from 0 to 1
+
+
+def failures_among(space: Space, observations: Iterable[Observation], weight: Callable[[int], float]) -> list[Failure]:
+    """The latest answer on each row that fell short of full marks."""
+    low, span = unit_scale(space.observations)
+    answered = (seen for seen in observations if seen.signal is not None and seen.trace.answer is not None)
+    latest = {seen.row: seen for seen in answered if seen.score is None or seen.score < low + 0.99 * span}
+    return [
+        Failure(seen, *diagnose(space.baseline, space.rows[row], seen), weight(row)) for row, seen in latest.items()
+    ]
 
 
 def diagnose(program: SystemCandidate, row: Row, observation: Observation) -> tuple[str, tuple[str, ...]]:
@@ -74,7 +85,7 @@ def diagnose(program: SystemCandidate, row: Row, observation: Observation) -> tu
 def blame(failures: Sequence[Failure]) -> Counter[str]:
     shares: Counter[str] = Counter()
     for failure in failures:
-        shares.update(dict.fromkeys(failure.suspects, failure.persistence / len(failure.suspects)))
+        shares.update(dict.fromkeys(failure.suspects, failure.weight / len(failure.suspects)))
     return shares
 
 
@@ -88,10 +99,7 @@ def pick_failures(
 ) -> list[Failure]:
     """Failures that last, that this module may have caused and has seldom been shown; alike ones are drawn together."""
     weights = np.array(
-        [
-            f.persistence**2 * 0.1 ** shown.get(f.observation.row, 0) * (1 if module in f.suspects else 0.02)
-            for f in failures
-        ]
+        [f.weight**2 * 0.1 ** shown.get(f.observation.row, 0) * (1 if module in f.suspects else 0.02) for f in failures]
     ).clip(min=1e-12)
     theme = failures[rng.choice(len(failures), p=weights / weights.sum())].pattern
     weights *= [4 if failure.pattern == theme else 1 for failure in failures]

@@ -16,7 +16,7 @@ from filelock import AsyncFileLock
 from stackelberg_core.game.commitment import BackwardInduction, BaseEquilibriumFinder
 from stackelberg_core.hashing import digest, seed_of
 from stackelberg_core.metrics.names import function_of
-from stackelberg_core.models.budget import Account, Usage
+from stackelberg_core.models.budget import Account, Budget, Usage
 from stackelberg_core.models.cache import ReplyCache
 from stackelberg_core.models.gateway import Call, Gateway
 from stackelberg_core.search.costs import Costs
@@ -102,18 +102,20 @@ class Run:
             self._beliefs = known, Beliefs(self.space(state), state.proposals, seed_of(self.spec.seed, known))
         return self._beliefs[1]
 
+    @cached_property
+    def budget(self) -> Budget:
+        return effective_budget(self.spec, len(self.rows.search) + len(self.rows.held_out))
+
     def plan(self, state: SearchState) -> Plan:
         costs = Costs(self.baseline, self.rows.search, self.evidence.calls, state)
-        budget = effective_budget(self.spec, len(self.rows.search) + len(self.rows.held_out))
-        return Plan(budget, costs, self.baseline, len(self.rows.held_out))
+        return Plan(self.budget, costs, self.baseline, len(self.rows.held_out))
 
     def budget_used(self) -> float:
-        """By the answers used, unless more than the reserve was billed and lost."""
-        billed = self.gateway.account.billed
-        budget = effective_budget(self.spec, len(self.rows.search) + len(self.rows.held_out))
-        planned = budget.share(replace(self.evidence.used, seconds=billed.seconds))
+        """By the answers used, and by whatever was billed and lost beyond the reserve."""
+        account = self.gateway.account
+        planned = self.budget.share(replace(self.evidence.used, seconds=account.billed.seconds))
         # Rounded, because sums of money depend on the order in which replies came.
-        return round(max(planned, self.spec.budget.share(billed) - RESERVE), 9)
+        return round(planned + max(0.0, self.spec.budget.share(account.lost) - RESERVE), 9)
 
     def random(self, *purpose: object) -> np.random.Generator:
         return np.random.default_rng(seed_of(self.spec.seed, purpose))

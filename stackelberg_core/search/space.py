@@ -45,11 +45,14 @@ class Space:
     def of_module(self, genome: Genome, module: str) -> Genome:
         return tuple(index for index in genome if self.changes[index].module == module)
 
+    def edits_in(self, genome: Genome, module: str) -> Genome:
+        return tuple(index for index in self.of_module(genome, module) if index in self.edits)
+
     def options_in(self, genome: Genome) -> Genome:
         return tuple(index for index in genome if index in self.options)
 
     def instruction(self, genome: Genome, module: str) -> str:
-        edits = {index: self.edits[index] for index in self.of_module(genome, module) if index in self.edits}
+        edits = {index: self.edits[index] for index in self.edits_in(genome, module)}
         hidden = {other for edit in edits.values() for other in edit.hides}
         removed = {place for edit in edits.values() for place in edit.removes}
         pieces = [(place, 1, text) for place, text in enumerate(self.sentences(module)) if place not in removed]

@@ -60,6 +60,7 @@ class Proposal(Record):
     shown: Genome  # the edits in the instruction that it saw
     rows: tuple[int, ...]
     edits: tuple[int, ...]  # those it added, new or known
+    responds_to: int | None = None  # the leader's edit that it was asked to adapt to
 
 
 class Round(Record):

@@ -15,6 +15,7 @@ from stackelberg_core.program.candidate import SystemCandidate
 from stackelberg_core.program.executor import OUT_OF_BUDGET, gather
 from stackelberg_core.search.evaluation import observe
 from stackelberg_core.search.evidence import Observation, unit_scale
+from stackelberg_core.search.plan import RESERVE
 from stackelberg_core.search.result import Gain, Verdict
 from stackelberg_core.search.run import Run
 from stackelberg_core.search.space import Space
@@ -47,7 +48,10 @@ class Comparison:
 async def compare(run: Run, state: SearchState) -> Comparison:
     challenger, genome = _calibrated(run.space(state), state.best)
     plan = run.plan(state)
-    affordable = int((1 - run.budget_used()) / plan.budget.share(plan.pair(challenger)) + 1e-9)
+    affordable = int(
+        (1 - RESERVE * (not run.spec.budget.minutes) - run.budget_used()) / plan.budget.share(plan.pair(challenger))
+        + 1e-9
+    )
     row_ids = run.rows.held_out_ids[: max(1, min(plan.verdict_rows(challenger), affordable))]
     entrants = {(): run.baseline} | {genome: challenger}
     described = [program.model_dump(mode="json", include={"modules"}) for program in entrants.values()]

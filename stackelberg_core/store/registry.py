@@ -125,7 +125,7 @@ def _save_model(program_folder: Path, scratch: Path) -> str:
     mlflow.pyfunc.save_model(
         str(scratch / "model"),
         python_model=str(Path(__file__).with_name("pyfunc.py")),
-        artifacts={"program": str(program_folder)},
+        artifacts={"program": str(shutil.copytree(program_folder, scratch / "program"))},
         code_paths=[str(code)],
         pip_requirements=[r for r in listed if "extra ==" not in r and not r.startswith(_NOT_NEEDED_TO_PREDICT)],
     )

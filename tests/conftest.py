@@ -1,0 +1,55 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
+for name in ("PREFECT_API_URL", "MLFLOW_TRACKING_URI", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("STACKELBERG_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def shop():
+    from shop import Shop
+
+    with Shop() as server:
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """Skips the waits between retries, and collects how long each would have been."""
+    from stackelberg_core.models import gateway
+
+    seconds, real = [], gateway._wait
+    monkeypatch.setattr(gateway, "_wait", lambda state: seconds.append(real(state)) or 0)
+    return seconds
+
+
+@pytest.fixture
+def optimize(shop, tmp_path):
+    """Runs the search on the shop's task, with changes to its spec."""
+    from stackelberg_core import StackelbergOptimizer
+
+    def run(parts=None, **changes):
+        return StackelbergOptimizer.from_file(shop.write_spec(tmp_path, **changes), **(parts or {})).optimize()
+
+    return run
+
+
+@pytest.fixture
+def sql():
+    from stackelberg_core.store.home import Home
+    from stackelberg_core.store.sql import query
+
+    return lambda text: query(Home.at(), text)[1]
