@@ -46,7 +46,6 @@ def stage(function: Callable[..., Any], *, cached: bool = True) -> Callable[...,
             key = digest(function.__name__, run.id, run.home.tables_id, to_json(arguments).decode())
             options = {"cache_key_fn": lambda *_: key, "result_storage": run.folder / "tasks", "persist_result": True}
         as_task = task(
-            work,
             name=function.__name__,
             description=function.__doc__,
             retries=len(_RETRY_DELAYS),
@@ -54,7 +53,7 @@ def stage(function: Callable[..., Any], *, cached: bool = True) -> Callable[...,
             retry_condition_fn=_may_pass,
             result_serializer="json",
             **options,
-        )
+        )(work)
         return output.validate_json(await as_task())
 
     return call

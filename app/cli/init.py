@@ -66,7 +66,6 @@ def init(
         )
     facts = {"Wrote": out, "Rows": f"{table.height:,}", "Inputs": ", ".join(inputs), "Target": target, "Metric": metric}
     print_facts(facts)
-    print(
-        f"\nCheck the inputs and say what the task is in the instruction, then: stackelberg optimize {shlex.quote(str(out))}"
-    )
+    print("\nCheck the inputs, and say in the instruction what the task is.")
+    print(f"Next: stackelberg optimize {shlex.quote(str(out))}")
     return None

@@ -36,7 +36,7 @@ def validate(
         "Rows": f"{found.rows:,}: {found.search_rows:,} to search on, {found.held_out_rows:,} held out"
         + f", {repeats:,} repeated" * bool(repeats),
         "Modules": ", ".join(f"{name} ({role})" for name, role in roles.items()),
-        "Budget": f"about {most.calls:,.0f} calls, {most.tokens:,.0f} tokens and {money}{clock}; demos add tokens to each call",
-        "Verdict": f"on up to {found.verdict_rows:,} rows, which can show a gain of about {found.smallest_gain:.2f} or more",
+        "Budget": f"about {most.calls:,.0f} calls, {most.tokens:,.0f} tokens and {money}{clock} (without demos)",
+        "Verdict": f"up to {found.verdict_rows:,} rows, which can show a gain of about {found.smallest_gain:.2f}",
     }
     return print_facts(facts)

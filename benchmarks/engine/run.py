@@ -92,10 +92,11 @@ def compare(name, requests, runner, model, tokenizer, limit, options):
     if options.llama_url:
         report("llama.cpp", *timed(lambda: peers.llama_cpp(options.llama_url, tokenizer, requests)), texts, rate)
     if name == "generation":
+        few = requests[: options.continuous_rows]
         for size in options.continuous_tokens:
             for graphs in (False, True):
                 steps = peers.transformers_continuous(
-                    model, tokenizer, requests, max_batch_tokens=size, use_cuda_graph=graphs
+                    model, tokenizer, few, max_batch_tokens=size or None, use_cuda_graph=graphs
                 )
                 next(steps)
                 label = f"continuous batching, {size} tokens{', graphs' * graphs}"
@@ -125,7 +126,8 @@ def main():
     parser.add_argument("--llama-url")
     parser.add_argument("--generate-rows", type=int, default=24, help="its speed does not depend on their number")
     parser.add_argument("--generate-batches", type=int, nargs="*", default=[8])
-    parser.add_argument("--continuous-tokens", type=int, nargs="*", default=[])
+    parser.add_argument("--continuous-tokens", type=int, nargs="*", default=[], help="0 is its default")
+    parser.add_argument("--continuous-rows", type=int)
     parser.add_argument("--memory", action="store_true", help="measure peak memory instead")
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()

@@ -25,9 +25,9 @@ def as_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str) if is_json else str(value)
 
 
-def match_columns(found: Sequence[str], needed: Iterable[str], optional: Iterable[str], where: str) -> dict[str, str]:
+def match_columns(found: Sequence[str], needed: Sequence[str], optional: Iterable[str], where: str) -> dict[str, str]:
     """The spec's spelling of each found column that it names, whatever the case or padding."""
-    spelling, needed = {}, list(needed)
+    spelling: dict[str, str] = {}
     for name in dict.fromkeys([*needed, *optional]):
         matches = [name] if found.count(name) == 1 else [column for column in found if fold(column) == fold(name)]
         if len(matches) > 1:

@@ -61,8 +61,8 @@ def _refuse_overlap(keyed: Mapping[str, pl.DataFrame], parts: Mapping[str, Part]
     for name in sorted(keyed.keys() - {"test"}):
         for column, what in ((KEY, "input"), (SOURCE, f"{needs.group!r}")):
             if (shared := keyed[name].join(keyed["test"], on=column, maintain_order="left")).height:
+                here, there = (name_rows(shared[side].unique(maintain_order=True)) for side in (LINE, f"{LINE}_right"))
                 raise UserError(
-                    f"{parts[name].where}, {name_rows(shared[LINE].unique(maintain_order=True))}: the same {what} as in "
-                    f"{parts['test'].where}, {name_rows(shared[f'{LINE}_right'].unique(maintain_order=True))}. "
+                    f"{parts[name].where}, {here}: the same {what} as in {parts['test'].where}, {there}. "
                     "Test rows must be unseen: remove them from one of the files."
                 )

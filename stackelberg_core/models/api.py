@@ -25,7 +25,7 @@ class HostedModel:
         self._refused = {"seed"} if config.provider == "anthropic" else set()
         # The gateway owns retries and the clock. Ollama's client has neither setting.
         options: dict[str, Any] = {} if config.provider == "ollama" else {"max_retries": 0}
-        self._timeout = {} if config.provider == "ollama" else {"timeout": config.timeout + 1}
+        self._timeout: dict[str, Any] = {} if config.provider == "ollama" else {"timeout": config.timeout + 1}
         try:
             self._client = AnyLLM.create(
                 config.provider, self._key, config.base_url, unified_exceptions=True, **options

@@ -143,7 +143,7 @@ class EditPosterior:
     @property
     def harm_rates(self) -> torch.Tensor:
         """[edits]: the expected share of rows that each breaks while no follower has adapted."""
-        _, own, clashes = (self._belief @ RATES).split([self._edits, self._edits, len(self._clashes)])
+        _, own, clashes = torch.split(self._belief @ RATES, [self._edits, self._edits, len(self._clashes)])
         return own.index_add(0, self._clashes[:, 0], clashes)
 
     @property

@@ -35,7 +35,7 @@ def paired_interval(
 def level_for_look(look: int) -> float:
     """The two-sided level for the `look`-th comparison on the same rows.
 
-    The upper tails sum to 0.025 * pi**2 / 6, so however many looks there are, luck is promoted at most 4.1% of the time.
+    The upper tails sum to 0.025 * pi**2 / 6, so over any number of looks, luck wins at most 4.1% of the time.
     """
     return 0.05 / look**2
 

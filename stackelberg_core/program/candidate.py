@@ -33,7 +33,7 @@ class Task(Settings):
     """A built-in name, or `file.py:function`."""
     output: str | None = None
     """The module that gives the answer, when several are read by no other."""
-    models: dict[str, ModelConfig] = {"task": ModelConfig(id=DEFAULT_MODEL)}
+    models: dict[str, ModelConfig] = Field({"task": ModelConfig(id=DEFAULT_MODEL)})
     """`task` runs the modules. `reflection`, `judge` and `embedding` have roles; modules may name any other."""
 
     @field_validator("metric")

@@ -65,7 +65,7 @@ class Module(Settings):
     """Demos to pick from for each input."""
     nearest: int = Field(0, ge=0)
     """How many demos of the pool to show: those nearest to the input."""
-    calibration: dict[str, float] = {}
+    calibration: dict[str, float] = Field({})
     """Added to each choice's log-probability, on models that give them."""
     alternatives: tuple[Alternative, ...] = ()
     constraints: Constraints = Constraints()

@@ -1,5 +1,6 @@
 """A run's report. Users' text goes only into code blocks, where it stays text."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from stackelberg_core.report.wording import cost_sentence, gain_sentence, interval, verdict_sentence
@@ -35,5 +36,5 @@ def report(run: Run, result: Result) -> Path:
     return run.folder / "report.md"
 
 
-def _table(header: tuple[str, ...], rows: list[tuple[object, ...]]) -> str:
+def _table(header: tuple[str, ...], rows: Sequence[Sequence[object]]) -> str:
     return "\n".join(f"| {' | '.join(map(str, row))} |" for row in [header, ["---"] * len(header), *rows])

@@ -13,8 +13,8 @@ def verdict_sentence(result: Result) -> str:
         return f"The new program is better: on {rows}, the whole interval of its gain is above zero."
     if result.verdict == "inconclusive":
         return f"The new program is ahead on {rows}, but that could be luck. More rows or budget would settle it."
-    if result.challenger_gain:
-        return f"Your program stays as it is: the challenger was not ahead on {rows}, at {interval(result.challenger_gain)}."
+    if gain := result.challenger_gain:
+        return f"Your program stays as it is: the challenger was not ahead on {rows}, at {interval(gain)}."
     return "Your program stays as it is: the search found no change worth testing on the held-out rows."
 
 

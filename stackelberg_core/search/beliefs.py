@@ -58,10 +58,10 @@ class Beliefs:
         )
         options = self._options.values(chosen[:, self._option_ids])
         options -= net * chosen[:, self._option_ids] @ self._costs[self._option_ids]
-        return np.maximum(self._base[:, None] + options, 0.01) * np.exp(edits)
+        return np.asarray(np.maximum(self._base[:, None] + options, 0.01) * np.exp(edits))
 
     def in_metric_units(self, values: Floats) -> Floats:
-        return self._low + self._range * values.clip(0, 1)
+        return np.asarray(self._low + self._range * values.clip(0, 1))
 
     @cached_property
     def optima(self) -> list[Genome]:
@@ -91,7 +91,7 @@ class Beliefs:
     @cached_property
     def edit_effects(self) -> Floats:
         """[draws, edits]: the share of the score that each edit adds, net of cost, once followers have adapted."""
-        effects = self._edits.main - self._costs[self._edit_ids]
+        effects: Floats = self._edits.main - self._costs[self._edit_ids]
         np.add.at(effects.T, self._edits.pairs[:, 0], self._edits.together.T)
         return effects
 
@@ -154,7 +154,7 @@ class Beliefs:
         pairs = np.array([(a, b) for a, b in positions if self._leads(options[a].module, options[b].module)], np.int64)
         pairs = pairs.reshape(-1, 2)
         if not options:
-            self._base = np.full(DRAWS, self._posterior.unedited_score)
+            self._base = np.full(DRAWS, self._posterior.unedited_score if self._edit_ids else float(signal.mean()))
             self._options = Surface(np.zeros((DRAWS, 0)), pairs, np.zeros((DRAWS, 0)))
             return
         # An option's effect is that of its kind, plus its family's, plus its own.

@@ -15,6 +15,8 @@ from stackelberg_core.search.state import Edit, Genome
 _MOST_EDITS = 4  # from one rewrite; more sentences than this are tested in blocks, which keeps lists together
 _QUOTED_WORDS, _SHORTEST_QUOTE = 8, 5
 
+_Catalogue = list[tuple[int | None, int, frozenset[str]]]  # known sentences: their edit, place and words
+
 
 @dataclass(frozen=True)
 class Rewrite:
@@ -52,7 +54,7 @@ class Differ:
         sentences = split_sentences(rewrite.text, [*rules.keep, *rules.require])
         known = {i: c for i, c in enumerate(self.changes) if isinstance(c, Edit) and c.module == rewrite.module}
         original = self._space.sentences(rewrite.module)
-        catalogue = [(None, place, words_of(text)) for place, text in enumerate(original)]
+        catalogue: _Catalogue = [(None, place, words_of(text)) for place, text in enumerate(original)]
         catalogue += [(index, edit.place, words_of(text)) for index, edit in known.items() for text in edit.sentences]
         kept: set[int] = set()
         repeated: list[int] = []
@@ -102,7 +104,7 @@ class Differ:
         return tuple(dict.fromkeys(made))
 
     def _recognize(
-        self, sentence: frozenset[str], catalogue: list[tuple[int | None, int, frozenset[str]]], rewrite: Rewrite
+        self, sentence: frozenset[str], catalogue: _Catalogue, rewrite: Rewrite
     ) -> tuple[int | None, int | None]:
         """The edit (None for the original) and the place of the sentence that this one repeats, if any."""
         scores = [

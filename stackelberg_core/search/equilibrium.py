@@ -56,7 +56,7 @@ class PayoffTable:
     def _deviations(self, cell: tuple[int, ...]) -> dict[str, Floats]:
         gains = {}
         for axis, player in enumerate(self.players):
-            reachable = self.draws[(slice(None), *cell[:axis])]
+            reachable = np.moveaxis(np.moveaxis(self.draws, 0, -1)[cell[:axis]], -1, 0)
             responded = reachable.reshape(*reachable.shape[:2], -1).max(2)
             gains[player] = responded.max(1) - responded[:, cell[axis]]
         return gains
@@ -97,7 +97,7 @@ def estimate(beliefs: Beliefs, genomes: list[Genome]) -> list[float]:
         if seen.score is not None and seen.signal is not None:
             gaps[space.options_in(seen.genome)].append(seen.score - seen.signal)
     shift = [fmean(gaps[space.options_in(genome)] or [0]) for genome in genomes]
-    return beliefs.in_metric_units(beliefs.values(genomes).mean(0) + shift).tolist()
+    return list(map(float, beliefs.in_metric_units(beliefs.values(genomes).mean(0) + shift)))
 
 
 def by_candidate(observations: list[Observation]) -> dict[Genome, list[Observation]]:

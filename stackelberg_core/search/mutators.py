@@ -55,16 +55,13 @@ class Reflect(_Rewriter):
         is_last = feedback.module == candidate.graph.output
         cases = [_show(number, case, is_last=is_last) for number, case in enumerate(feedback.cases, 1)]
         patterns = [f"- {pattern} ({count} times)" for pattern, count in feedback.patterns.items()]
-        return "\n\n".join(
-            [
-                "The program went wrong on these cases.",
-                *cases,
-                *(["\n".join(["Common failures:", *patterns])] if patterns else []),
-                "Work out what the instruction lacks. Keep its sentences unless they mislead, and add short general "
-                "rules that would also help on other inputs. Write each rule as a sentence that stands alone. "
-                "Do not quote the cases.",
-            ]
+        common = ["\n".join(["Common failures:", *patterns])] if patterns else []
+        request = (
+            "Work out what the instruction lacks. Keep its sentences unless they mislead, and add short general "
+            "rules that would also help on other inputs. Write each rule as a sentence that stands alone. "
+            "Do not quote the cases."
         )
+        return "\n\n".join(["The program went wrong on these cases.", *cases, *common, request])
 
 
 class Paraphrase(_Rewriter):

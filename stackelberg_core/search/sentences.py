@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 
 # After a sentence's end, unless that is a list number or an abbreviation; or at a line's end.
 _BREAK = re.compile(
-    r"(?<=[^\W\d][^\W\d][.!?])(?<!etc\.)(?= )|(?<=\w{3}[.!?])(?<!etc\.)(?= )|(?<=[\"')\]][.!?])(?= )|(?<=[。！？])|(?=\n)"
+    r"(?:(?<=[^\W\d]{2}[.!?])|(?<=\w{3}[.!?])|(?<=[\"')\]][.!?]))(?<!etc\.)(?= )"
+    r"|(?<=[。！？])|(?=\n)"
 )
 _WORD = re.compile(r"\w+(?:[-'’]\w+)*")
 _TURNS_MEANING = re.compile(r"no|not|never|none|without|avoid|unless|\w+n['’]t|\d+")
@@ -15,7 +16,7 @@ _SAME = 0.55
 
 
 def split_sentences(text: str, unbroken: Sequence[str] = ()) -> list[str]:
-    """Each sentence keeps the space before it, so that they join to `text`. No cut falls inside an `unbroken` passage."""
+    """They join to `text`: each keeps the space before it. No cut falls inside an `unbroken` passage."""
     spans = [found.span() for passage in unbroken for found in re.finditer(re.escape(passage), text, re.IGNORECASE)]
     sentences, start = [], 0
     for cut in (found.start() for found in _BREAK.finditer(text)):

@@ -132,7 +132,7 @@ class _TextLoader(yaml.SafeLoader):
         self._sizes: dict[int, int] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        before, is_alias, mark = self._values, self.check_event(yaml.AliasEvent), self.get_mark()  # type: ignore[no-untyped-call]
+        before, is_alias, mark = self._values, self.check_event(yaml.AliasEvent), self.get_mark()
         self._depth += 1
         if self._depth > MAX_SPEC_DEPTH or self._values > MAX_SPEC_VALUES:
             limits = f"over the limit of {MAX_SPEC_DEPTH} levels or {MAX_SPEC_VALUES:,} values, aliases included"

@@ -71,7 +71,7 @@ class Registry:
             folder = self._home.mlflow / "fetched" / str(version.run_id)
             if not folder.exists():
                 with tempfile.TemporaryDirectory(dir=self._home.mlflow) as scratch:
-                    source = get_artifact_repository(version.source, tracking_uri=self.uri, registry_uri=self.uri)
+                    source = get_artifact_repository(str(version.source), tracking_uri=self.uri, registry_uri=self.uri)
                     folder.parent.mkdir(exist_ok=True)
                     Path(source.download_artifacts("artifacts/program", scratch)).rename(folder)
         return folder
@@ -102,7 +102,7 @@ class Registry:
         tags |= {_RIVALS: entry.held_out_id, _SCORE: repr(entry.score)}
         run, now = client.create_run(experiment_id, tags=tags, run_name=entry.run_id).info, int(time.time() * 1000)
         metrics = [Metric(name, value, now, step) for name, value, step in entry.metrics]
-        client.log_batch(run.run_id, metrics, [Param(name, str(value)) for name, value in entry.params.items()])  # type: ignore[no-untyped-call]
+        client.log_batch(run.run_id, metrics, [Param(name, str(value)) for name, value in entry.params.items()])
         for path, text in entry.texts.items():
             client.log_text(run.run_id, text, path)
         with tempfile.TemporaryDirectory() as scratch:

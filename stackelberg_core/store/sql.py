@@ -30,6 +30,7 @@ def query(home: Home, text: str) -> tuple[list[str], list[tuple[Any, ...]]]:
                 return [], []
             # Selecting again makes DuckDB number repeated column names.
             named = relation.query("result", "SELECT * FROM result")
+            assert named is not None
             return named.columns, named.fetchall()
     except duckdb.Error as error:
         raise UserError(f"{error}\nThe tables are {', '.join(TABLES)}.") from None

@@ -77,7 +77,7 @@ class Step:
             keys, values = functional.embedding(rows, stored.view(-1, width))
             outputs.append(_attend(queries[blocks], keys, values, mask, width**-0.5 if scale is None else scale))
         output = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
-        by_token = output.unflatten(2, (self._block, sharing)).transpose(1, 2)
+        by_token = torch.unflatten(output, 2, (self._block, sharing)).transpose(1, 2)
         return by_token.reshape(-1, heads, width)[:tokens].to(query.dtype)
 
 
@@ -122,8 +122,8 @@ def _attention(
 ) -> tuple[torch.Tensor, None]:
     if packed_step is None or any(options.get(name) is not None for name in _UNSUPPORTED):
         raise UnsupportedAttentionError
-    by_token = (states[0].transpose(0, 1) for states in (query, key, value))
-    return packed_step.attend(module.layer_idx, *by_token, scaling)[None], None  # type: ignore[call-arg]
+    query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
+    return packed_step.attend(module.layer_idx, query, key, value, scaling)[None], None
 
 
 AttentionInterface.register(NAME, _attention)

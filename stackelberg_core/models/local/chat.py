@@ -1,6 +1,7 @@
 """Turns messages into tokens, tokenizing each shared part once."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -14,6 +15,7 @@ Tokens = NDArray[np.int32]
 
 # Unicode reserves these characters for a program's own use. Text is tokenized apart on each side of a cut.
 _CUT, _SLOT = "\ufdd0", "\ufdd1"
+_REMEMBERED_PIECES = 16384
 
 
 class ChatEncoder:
@@ -27,28 +29,37 @@ class ChatEncoder:
         # Tokenizers split before these anyway, so the pieces can be tokenized and cached apart.
         self._before_piece = _before([t.content for t in control if not t.lstrip and not t.normalized])
         self._frame = lru_cache(maxsize=1024)(self._build_frame)
-        self._piece = lru_cache(maxsize=16384)(self._tokenize)
+        self._known: dict[str, Tokens] = {}
 
     def encode(self, messages: tuple[Message, ...]) -> Tokens:
+        return self.encode_all([messages])[0]
+
+    def encode_all(self, chats: Sequence[tuple[Message, ...]]) -> list[Tokens]:
+        """Faster than one at a time, since the tokenizer runs in parallel."""
+        parts = [self._shared_and_own(messages) for messages in chats]
+        tokens = self._tokenize([piece for _, own in parts for piece in own])
+        return [np.concatenate([shared, *(tokens[piece] for piece in own)]) for shared, own in parts]
+
+    def encode_text(self, text: str) -> Tokens:
+        return self._joined(self._escape(text).split(_CUT))
+
+    def forget(self) -> None:
+        self._frame.cache_clear()
+        self._known.clear()
+
+    def _shared_and_own(self, messages: tuple[Message, ...]) -> tuple[Tokens, list[str]]:
         role, content = messages[-1]
         body = content.strip()
         # Some templates trim a message, so its padding goes through the template.
         shared, head, tail = self._frame(messages[:-1], Message(role, content.replace(body, _SLOT, 1)))
-        return np.concatenate([shared, *self._pieces(head + self._escape(body) + tail)])
-
-    def encode_text(self, text: str) -> Tokens:
-        return np.concatenate([self._piece(piece) for piece in self._escape(text).split(_CUT)])
-
-    def forget(self) -> None:
-        self._frame.cache_clear()
-        self._piece.cache_clear()
+        return shared, self._pieces(head + self._escape(body) + tail)
 
     def _build_frame(self, earlier: tuple[Message, ...], last: Message) -> tuple[Tokens, str, str]:
         """The tokens before the last message's piece, and that piece's text on each side of the message."""
         escaped = [Message(role, self._escape(content)) for role, content in earlier]
         before, _, tail = self._render([*escaped, last]).partition(_SLOT)
         *whole, head = self._before_piece.split(before)
-        return np.concatenate([self._piece(""), *self._pieces("".join(whole))]), head, tail
+        return self._joined(self._pieces("".join(whole))), head, tail
 
     def _render(self, messages: list[Message]) -> str:
         if not self._tokenizer.chat_template:
@@ -81,11 +92,21 @@ class ChatEncoder:
         first, *typed = self._before_typed.split(text)
         return first + "".join(part[0] + _CUT + part[1:] for part in typed)
 
-    def _pieces(self, text: str) -> list[Tokens]:
-        return [self._piece(piece) for part in text.split(_CUT) for piece in self._before_piece.split(part)]
+    def _pieces(self, text: str) -> list[str]:
+        return [piece for part in text.split(_CUT) for piece in self._before_piece.split(part)]
 
-    def _tokenize(self, text: str) -> Tokens:
-        return np.array(self._tokenizer.encode(text, add_special_tokens=False, verbose=False), dtype=np.int32)
+    def _joined(self, pieces: list[str]) -> Tokens:
+        tokens = self._tokenize(pieces)
+        return np.concatenate([tokens[piece] for piece in pieces])
+
+    def _tokenize(self, pieces: list[str]) -> dict[str, Tokens]:
+        """The cache, which now holds `pieces`."""
+        if len(self._known) > _REMEMBERED_PIECES:
+            self._known.clear()
+        if new := list({piece for piece in pieces if piece not in self._known}):
+            encoded = self._tokenizer(new, add_special_tokens=False, return_attention_mask=False, verbose=False)
+            self._known.update(zip(new, (np.array(ids, dtype=np.int32) for ids in encoded["input_ids"]), strict=True))
+        return self._known
 
 
 def _before(tokens: list[str]) -> re.Pattern[str]:

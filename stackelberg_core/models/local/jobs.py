@@ -35,6 +35,15 @@ class Generation:
     def done(self) -> bool:
         return self.stopped or len(self.tokens) >= self.max_tokens
 
+    def guess(self, most: int) -> list[int]:
+        """What followed the last two tokens where they last stood, since replies often copy (prompt lookup)."""
+        most = min(most, self.max_tokens - len(self.tokens) - 1)
+        if most < 1 or self.temperature or len(self.tokens) < 2:
+            return []
+        text = np.concatenate([self.prompt, self.tokens])
+        (found,) = ((text[:-2] == text[-2]) & (text[1:-1] == text[-1])).nonzero()
+        return text[found[-1] + 2 :][:most].tolist() if len(found) else []
+
     def add(self, token: int) -> None:
         self.tokens.append(token)
         self.stopped = self.is_complete(self.tokens)

@@ -38,8 +38,8 @@ def default_cache_bytes(model: Any) -> int:
 
 def load_pretrained(name: str, auto_class: Any, **options: Any) -> Any:
     """`from_pretrained`, quietly, with a failure put as a mistake that the user can mend."""
-    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     try:
         return auto_class.from_pretrained(name, trust_remote_code=False, **options)
     except (OSError, ValueError) as error:

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from stackelberg_core.errors import UserError
 from stackelberg_core.models.local import attention
 from stackelberg_core.models.local.chat import Tokens
+from stackelberg_core.models.local.fusion import fuse_layers
 from stackelberg_core.models.local.jobs import Generation, Read, option_logits, pick_tokens, split_logits
 from stackelberg_core.models.local.prefixes import Lease, PrefixCache, sort_key
-from stackelberg_core.models.local.prepack import prepack
 
 # cuDNN's kernel is left out: it plans anew for each shape, and shapes change at every step.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -29,10 +30,14 @@ class Sizes:
     prefill_block: int  # queries that share one read of their keys
     decode_block: int
     keys_at_once: int  # slots copied for one call of the attention kernel
+    guessed_tokens: int  # speculative tokens in one step, over all rows
 
 
-CPU_SIZES = Sizes(step_tokens=512, rows=96, prefill_block=64, decode_block=4, keys_at_once=4096)
-GPU_SIZES = Sizes(step_tokens=8192, rows=1024, prefill_block=128, decode_block=16, keys_at_once=2**18)
+CPU_SIZES = Sizes(step_tokens=512, rows=96, prefill_block=32, decode_block=3, keys_at_once=2048, guessed_tokens=128)
+GPU_SIZES = Sizes(
+    step_tokens=8192, rows=1024, prefill_block=128, decode_block=16, keys_at_once=2**18, guessed_tokens=512
+)
+_LONGEST_GUESS = 5
 
 
 def pool_shape(model: Any) -> tuple[int, int, int] | None:
@@ -69,7 +74,7 @@ class PackedEngine:
         slots = max(1, cache_bytes // (layers * 2 * heads * width * model.dtype.itemsize))
         self._pool = torch.zeros(layers, 2, heads, slots, width, dtype=model.dtype, device=self._device)
         self.computed_tokens = 0
-        prepack(model)
+        fuse_layers(model)
         self.forget()
 
     def forget(self) -> None:
@@ -107,7 +112,7 @@ class PackedEngine:
                 while leases := self._admit(waiting, self.sizes.rows - len(active), alone=not active):
                     admitted = {queue.popleft(): lease for lease in leases}
                     active |= admitted
-                    self._advance(list(admitted), self._prefill(leases), active)
+                    self._advance({g: [g.prompt[-1]] for g in admitted}, self._prefill(leases), active)
                 # Refilling only once a quarter of the rows has left keeps prefill steps large.
                 self._decode(active, until=len(active) * 3 // 4 if waiting else 0)
 
@@ -148,22 +153,37 @@ class PackedEngine:
         positions = np.concatenate([np.arange(lease.known, len(lease.tokens)) for lease in leases])
         last = np.diff(rows, append=-1) != 0
         steps = max(1, round(len(tokens) / self.sizes.step_tokens))
-        parts = zip(*(np.array_split(values, steps) for values in (tokens, rows, positions, last)), strict=True)
-        logits = [self._forward(table, *part, self.sizes.prefill_block) for part in parts]
+        parts = np.array_split(np.stack([tokens, rows, positions, last]), steps, axis=1)
+        logits = [self._forward(table, part, self.sizes.prefill_block) for part in parts]
         return torch.cat(logits) if steps > 1 else logits[0]
 
     def _decode(self, active: dict[Generation, Lease], until: int) -> None:
-        """Write one token a step for every active row, until only `until` rows are left."""
+        """Write at least one token a step for every active row, until only `until` rows are left."""
         if not active:
             return
         table, row_of = self._table(list(active.values())), {g: row for row, g in enumerate(active)}
         while len(active) > until:
-            steps = np.array([(g.tokens[-1], row_of[g], len(g.prompt) + len(g.tokens) - 1, 1) for g in active])
-            self._advance(list(active), self._forward(table, *steps.T, self.sizes.decode_block), active)
+            # A small batch leaves the processor idle, so guesses at the next tokens ride along almost free.
+            most = min(_LONGEST_GUESS, self.sizes.guessed_tokens // len(active))
+            runs = {g: [g.tokens[-1], *g.guess(most)] for g in active}
+            steps = [
+                (token, row_of[g], position, 1)
+                for g, run in runs.items()
+                for position, token in enumerate(run, len(g.prompt) + len(g.tokens) - 1)
+            ]
+            block = round(self.sizes.decode_block * len(steps) / len(runs))
+            self._advance(runs, self._forward(table, np.array(steps).T, block), active)
 
-    def _advance(self, generations: list[Generation], logits: torch.Tensor, active: dict[Generation, Lease]) -> None:
-        for generation, token in zip(generations, pick_tokens(logits, generations), strict=True):
-            generation.add(token)
+    def _advance(
+        self, runs: dict[Generation, list[int]], logits: torch.Tensor, active: dict[Generation, Lease]
+    ) -> None:
+        """`logits` follow each token of each run. Guesses count for as long as the model picks them too."""
+        picks = iter(pick_tokens(logits, [generation for generation, run in runs.items() for _ in run]))
+        for generation, run in runs.items():
+            for token, guess in zip(list(islice(picks, len(run))), [*run[1:], None], strict=True):
+                generation.add(token)
+                if generation.done or token != guess:
+                    break
             if generation.done:
                 self._cache.release(active.pop(generation).slots)
 
@@ -174,20 +194,14 @@ class PackedEngine:
             row[: len(lease.slots)] = lease.slots
         return torch.from_numpy(table).to(self._device)
 
-    def _forward(
-        self,
-        table: torch.Tensor,
-        tokens: NDArray[Any],
-        rows: NDArray[Any],
-        positions: NDArray[Any],
-        wanted: NDArray[Any],
-        block: int,
-    ) -> torch.Tensor:
-        """Run tokens that stand at `positions` of the table's `rows`. Returns the logits after the wanted ones."""
-        self.computed_tokens += len(tokens)
-        ids, row, position = torch.from_numpy(np.stack([tokens, rows, positions]).astype(np.int64)).to(self._device)
-        keep = torch.from_numpy(wanted.nonzero()[0]).to(self._device)
-        reach = int(positions.max()) + 1
+    def _forward(self, table: torch.Tensor, work: NDArray[np.int64], block: int) -> torch.Tensor:
+        """work: [4, tokens] of each token's id, its row of the table, its position, and whether it is wanted.
+
+        Returns the logits after the wanted ones.
+        """
+        self.computed_tokens += work.shape[1]
+        ids, row, position = torch.from_numpy(work[:3]).contiguous().to(self._device)
+        keep, reach = torch.from_numpy(work[3].nonzero()[0]).to(self._device), int(work[2].max()) + 1
         future = torch.arange(reach, device=self._device) > position[:, None]
         visible = table[row, :reach].masked_fill_(future, -1)
         step = attention.Step(self._pool, table[row, position].long(), visible, block, self.sizes.keys_at_once)

@@ -48,9 +48,9 @@ class Runner:
     def answer(self, requests: Sequence[Request]) -> list[Reply | ContextError]:
         replies: dict[int, Reply | ContextError] = {}
         prompts: dict[int, Tokens] = {}
-        for index, request in enumerate(requests):
+        for index, prompt in enumerate(self.encoder.encode_all([request.messages for request in requests])):
             try:
-                prompts[index] = self._prompt(request)
+                prompts[index] = self._within_context(requests[index], prompt)
             except ContextError as error:
                 replies[index] = error
         for wants_label, work in ((True, self._choose), (False, self._write)):
@@ -95,10 +95,9 @@ class Runner:
     def _decode(self, tokens: list[int]) -> str:
         return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
 
-    def _prompt(self, request: Request) -> Tokens:
+    def _within_context(self, request: Request, prompt: Tokens) -> Tokens:
         reply = max(self._tree(request.choices).lengths) if request.choices else request.max_tokens
         room = self._context - reply * self._reply_shares_context
-        prompt = self.encoder.encode(request.messages)
         if len(prompt) <= room:
             return prompt
         *earlier, (role, content) = request.messages

@@ -14,7 +14,7 @@ NO_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA
 DEVICES = ["cpu", pytest.param("cuda", marks=NO_CUDA)]
 LABELS = ("card", "card lost", "cash", "refund")
 TOKENIZER = byte_tokenizer()
-CRAMPED = Sizes(step_tokens=23, rows=3, prefill_block=5, decode_block=2, keys_at_once=64)
+CRAMPED = Sizes(step_tokens=23, rows=3, prefill_block=5, decode_block=2, keys_at_once=64, guessed_tokens=6)
 
 
 def requests(count, **options):
@@ -62,6 +62,27 @@ def test_batch_and_cache_size_change_nothing(options, device):
     assert texts(runner_for(device=device).answer(asked)) == expected
     assert texts(cramped.answer(asked)) == expected
     assert texts(cramped.answer(asked[::-1])) == expected[::-1]
+
+
+def test_guessed_tokens_save_steps_and_change_nothing():
+    model, steps = tiny_model("llama"), []
+    model.lm_head.weight.data[4:] = 0  # so few tokens are left that the reply must repeat itself
+    request = replace(requests(1)[0], max_tokens=60)
+    expected = greedy_text(model, TOKENIZER, request)
+    runner = Runner(model, TOKENIZER, cache_gb=0.002)
+    model.register_forward_pre_hook(lambda *_: steps.append(1))
+    assert texts(runner.answer([request])) == [expected]
+    assert len(steps) < 55
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", PACKED)
+def test_fused_layers_stay_close_in_bfloat16(name, device):
+    asked = requests(20, choices=LABELS)
+    runner = Runner(tiny_model(name, device).bfloat16(), TOKENIZER, cache_gb=0.002)
+    pairs = zip(runner.answer(asked), runner_for(name, device).answer(asked), strict=True)
+    gaps = torch.tensor([[low.logprobs, exact.logprobs] for low, exact in pairs]).exp().diff(dim=1).abs()
+    assert gaps.mean() < 0.03
 
 
 def test_sampling_follows_the_seed_and_the_distribution():
