@@ -21,7 +21,7 @@ DRAWS = 128
 _OVERLAP = 0.8  # what a repeated proposal counts for when all were shown one row, and may all be about it
 _DISRUPTIVE = 0.2  # a share of rows
 _TOKEN_COST = 1e-5  # a thousand more tokens must earn a point, so the cheaper of two equals wins
-_EDIT_COST = 0.002  # an edit must promise this share of the score
+_CHANGE_COST = 0.002  # what any change must promise
 # Prior deviations of: the mean, having demos at all, a family of options, one option, a pair, an edit.
 _SPREADS = torch.tensor([0.6, 0.15, 0.08, 0.04, 0.015, 0.02], dtype=torch.float64)
 
@@ -41,7 +41,7 @@ class Beliefs:
         self._fit_edits(proposals, unit, signal, chosen[:, self._edit_ids])
         self._fit_options(torch.tensor([o.row for o in seen]), signal, chosen)
         self._costs = _TOKEN_COST * np.array([space.added_tokens(index) for index in range(len(space.changes))])
-        self._costs[self._edit_ids] += _EDIT_COST
+        self._costs += _CHANGE_COST
 
     def encode(self, genomes: Sequence[Genome]) -> Choices:
         chosen = np.zeros((len(genomes), len(self.space.changes)), dtype=bool)

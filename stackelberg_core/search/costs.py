@@ -29,7 +29,7 @@ class Costs:
         self, baseline: SystemCandidate, rows: Sequence[Row], calls: Sequence[Call], state: SearchState
     ) -> None:
         self._baseline, self._models = baseline, baseline.language_models()
-        self._rate = (state.rollout_seconds + _FIRST_SECONDS) / (state.rollout_work + _FIRST_WORK)
+        self.rate = (state.rollout_seconds + _FIRST_SECONDS) / (state.rollout_work + _FIRST_WORK)
         self._reflection_seconds = (state.mutation_seconds + _FIRST_REFLECTION_SECONDS) / (len(state.proposals) + 1)
         self._past: dict[str, list[Call]] = defaultdict(list)
         for call in calls:
@@ -47,27 +47,22 @@ class Costs:
                 self._reads[name] = max(self._reads[name], fmean(first) - _shared_tokens(module))
 
     def rollout(self, program: SystemCandidate) -> Usage:
-        total = Usage(seconds=self._rate * self.work(program))
-        for name in program.graph.players:
-            module = program.modules[name]
-            read = self._reads[name] + _shared_tokens(module) + _nearest_tokens(module)
-            total += self._call(module.model, read, self._writes[name])
-        if program.metric == JUDGE:
-            total += self._like_past(JUDGE, sum(self._reads.values()) + 100, 10)
-        return total
+        return sum((self.step(program, name) for name in program.graph.players), Usage())
 
-    def work(self, program: SystemCandidate) -> float:
-        modules = {name: program.modules[name] for name in program.graph.players}
-        writing = sum(self._writes[name] * (1 if m.choices else _WRITING_EFFORT) for name, m in modules.items())
-        return writing + sum(self._reads[name] + _nearest_tokens(module) for name, module in modules.items())
-
-    def setup_work(self, program: SystemCandidate) -> float:
-        """What a local model computes once for all the rollouts of a candidate."""
-        modules = (program.modules[name] for name in program.graph.players)
-        return sum(_shared_tokens(module) for module in modules if self._models[module.model].is_local)
+    def step(self, program: SystemCandidate, name: str) -> Usage:
+        """One module's call, and after the last module the judge's."""
+        module = program.modules[name]
+        own = self._reads[name] + _nearest_tokens(module)
+        work = own + self._writes[name] * (1 if module.choices else _WRITING_EFFORT)
+        usage = self._call(module.model, own + _shared_tokens(module), self._writes[name])
+        if program.metric == JUDGE and name == program.graph.output:
+            usage += self._like_past(JUDGE, sum(self._reads.values()) + 100, 10)
+        return usage + Usage(seconds=self.rate * work)
 
     def setup(self, program: SystemCandidate) -> Usage:
-        return Usage(seconds=self._rate * self.setup_work(program))
+        """What a local model computes once for all the rollouts of a candidate."""
+        modules = (program.modules[name] for name in program.graph.players)
+        return Usage(seconds=self.rate * sum(_shared_tokens(m) for m in modules if self._models[m.model].is_local))
 
     def reflection(self) -> Usage:
         instruction = max(rough_tokens(module.instruction) for module in self._baseline.modules.values())

@@ -11,12 +11,14 @@ from stackelberg_core.program.executor import gather
 from stackelberg_core.search.evaluator import Rollout
 from stackelberg_core.search.evidence import Observation
 from stackelberg_core.search.options import needs_traces
-from stackelberg_core.search.population import Wave, design_wave, diversity, draw_population
+from stackelberg_core.search.population import diversity, draw_population
 from stackelberg_core.search.run import Run
 from stackelberg_core.search.space import Space
 from stackelberg_core.search.state import Genome, SearchState
+from stackelberg_core.search.waves import Wave, WaveCosts, design_wave
 
-_WAVE_ROLLOUTS, _MOST_WAVES = 32, 5
+_WAVE_ROLLOUTS, _MOST_WAVES = 20, 6
+_WAVE_ROLLOUTS_WITH_OPTIONS = 80  # several must fit side by side
 _FIRST_ROWS = 16  # enough to learn what a rollout costs
 _BASELINE_SHARE, _BASELINE_SHARE_FOR_TRACES = 0.12, 0.22
 _BASELINE_ROWS, _BASELINE_ROWS_FOR_TRACES = 128, 400
@@ -62,9 +64,10 @@ async def _evaluate_population(run: Run, state: SearchState) -> SearchState:
     rounds_left = state.planned_rounds - state.round + 1
     wrote = sum(proposal.round == state.round for proposal in state.proposals) * plan.reflection()
     end = started + max(0.0, (plan.for_search(best) - started + wrote) / rounds_left - wrote)
-    waves = min(_MOST_WAVES, max(1, int((end - started) / plan.rollout(best) / _WAVE_ROLLOUTS)))
-    if run.spec.search.demos and state.round == 1:
-        waves = min(waves, 2)  # the first options are all tried in one wave
+    size = _WAVE_ROLLOUTS_WITH_OPTIONS if run.space(state).options else _WAVE_ROLLOUTS
+    waves = min(_MOST_WAVES, max(1, int((end - started) / plan.rollout(best) / size)))
+    if state.round == 1 and size == _WAVE_ROLLOUTS_WITH_OPTIONS:
+        waves = min(waves, 2)  # one to try each option, and one to combine the winners
     for left in range(waves, 0, -1):
         beliefs, plan = run.beliefs(state), run.plan(state)
         # A dearer favourite needs more for its verdict.
@@ -77,17 +80,16 @@ async def _evaluate_population(run: Run, state: SearchState) -> SearchState:
 
 async def _run_wave(run: Run, state: SearchState, space: Space, wave: Wave) -> SearchState:
     started, calls_before, costs = time.perf_counter(), len(run.evidence.calls), run.plan(state).costs
+    expected = WaveCosts(space, costs).usage(wave) if run.spec.budget.minutes else None
     results = await gather(lambda g: observe(run, space.program(g), g, space.rows, wave[g]), wave)
     run.evidence.observations += (observation for observations in results for observation in observations)
-    if not run.spec.budget.minutes or not (calls := run.evidence.calls[calls_before:]):
+    if not expected or not expected.calls or not (calls := run.evidence.calls[calls_before:]):
         return state
-    programs = {genome: space.program(genome) for genome in wave}
-    work = sum(costs.setup_work(p) + len(wave[genome]) * costs.work(p) for genome, p in programs.items())
-    asked = sum(len(wave[genome]) * len(p.graph.players) for genome, p in programs.items())
+    work = expected.seconds / costs.rate * min(1.0, sum(not call.cached for call in calls) / expected.calls)
     # Older waves count for less, since the candidates keep changing.
     return state.but(
         rollout_seconds=state.rollout_seconds / 2 + time.perf_counter() - started,
-        rollout_work=state.rollout_work / 2 + work * min(1.0, sum(not call.cached for call in calls) / asked),
+        rollout_work=state.rollout_work / 2 + work,
     )
 
 

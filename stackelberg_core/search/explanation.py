@@ -9,15 +9,15 @@ from stackelberg_core.search.equilibrium import by_candidate, estimate
 from stackelberg_core.search.evidence import candidate_id
 from stackelberg_core.search.result import Gain, Tradeoff
 from stackelberg_core.search.run import Run
-from stackelberg_core.search.state import Genome, Option, SearchState
+from stackelberg_core.search.state import Genome, SearchState
 
 
 def effect_of(beliefs: Beliefs, best: Genome, index: int) -> Gain:
     """The best candidate with the change against the same without it, with a 95% credible interval."""
-    change, changes = beliefs.space.changes[index], beliefs.space.changes
-    slot = (change.module, change.kind) if isinstance(change, Option) else None
-    without = tuple(i for i in best if i != index and (changes[i].module, changes[i].kind) != slot)
-    before, after = beliefs.in_metric_units(beliefs.values([without, tuple(sorted((*without, index)))])).T
+    space = beliefs.space
+    within = space.with_option(best, index) if index in space.options else tuple(sorted({*best, index}))
+    without = tuple(other for other in within if other != index)
+    before, after = beliefs.in_metric_units(beliefs.values([without, within])).T
     low, high = np.quantile(after - before, [0.025, 0.975])
     return Gain(mean=(after - before).mean(), low=low, high=high)
 

@@ -14,7 +14,7 @@ RESERVE = 0.05  # for what is billed but lost
 VERDICT_SHARE = 0.2
 _FEWEST_ROLLOUTS, _FEWEST_REFLECTIONS = 30, 2
 _MOST_ROLLOUTS_A_ROW, _MOST_ROLLOUTS = 16, 60_000
-_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 8
+_FEWEST_ROUNDS, _MOST_ROUNDS = 2, 8
 
 
 def effective_budget(spec: Spec, rows: int) -> Budget:
@@ -49,7 +49,8 @@ class Plan:
     def rounds(self, best: SystemCandidate) -> int:
         """After the baseline's. Few wide rounds keep the run short, and each doubling of the budget adds one."""
         rollouts = self.for_search(best) / self.rollout(best)
-        return min(_MOST_ROUNDS, max(_FEWEST_ROUNDS, round(math.log2(max(rollouts, 1) / 32))))
+        fewest = _FEWEST_ROUNDS + (len(best.graph.players) > 1)  # followers need a round in which to respond
+        return min(_MOST_ROUNDS, max(fewest, int(math.log2(max(rollouts, 1) / 32))))
 
     def check_affordable(self, spec: Spec) -> None:
         """Refuses, before anything is spent, a budget that cannot be enforced or cannot find anything."""

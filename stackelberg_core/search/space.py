@@ -51,6 +51,12 @@ class Space:
     def options_in(self, genome: Genome) -> Genome:
         return tuple(index for index in genome if index in self.options)
 
+    def with_option(self, genome: Genome, index: int) -> Genome:
+        """The option takes the place of any other of its kind on its module."""
+        new = self.options[index]
+        rest = (i for i in genome if (self.changes[i].module, self.changes[i].kind) != (new.module, new.kind))
+        return tuple(sorted([*rest, index]))
+
     def instruction(self, genome: Genome, module: str) -> str:
         edits = {index: self.edits[index] for index in self.edits_in(genome, module)}
         hidden = {other for edit in edits.values() for other in edit.hides}

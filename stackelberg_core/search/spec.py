@@ -33,7 +33,7 @@ class SearchSettings(Settings):
     """The most candidates run side by side."""
     elite_ratio: float = Field(0.125, ge=0, le=1)
     """The share of them that are the best so far, rather than experiments."""
-    mutation_rate: float = Field(0.45, ge=0, le=0.9)
+    mutation_rate: float = Field(0.55, ge=0, le=0.9)
     """The largest share of the search's budget that goes to writing new edits."""
     checkpoint_interval: int = Field(1, ge=1)
     """Rounds between checkpoints."""
