@@ -1,12 +1,13 @@
 """Gives a flow a Prefect server to report to, with no set-up by the user."""
 
-import logging
 import os
+import secrets
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from filelock import FileLock
-
+from stackelberg_core.errors import UserError
 from stackelberg_core.store.home import Home
 
 
@@ -14,29 +15,37 @@ from stackelberg_core.store.home import Home
 def prefect_server(home: Home, meanwhile: Callable[[], None]) -> Iterator[None]:
     """The one at `PREFECT_API_URL`, or else a temporary one on loopback whose records stay in the home.
 
-    Enter it before importing a flow, since Prefect reads its settings on import. `meanwhile` starts slow work.
+    `meanwhile` runs while the server starts. Import Prefect only inside, since it reads its settings on import.
     """
     home.create()
     home.prefect.mkdir(exist_ok=True)
-    os.environ.setdefault("PREFECT_LOGGING_LEVEL", "CRITICAL")
-    os.environ.setdefault("PREFECT_SERVER_LOGGING_LEVEL", "CRITICAL")
+    for name in ("LOGGING_LEVEL", "INTERNAL_LOGGING_LEVEL", "SERVER_LOGGING_LEVEL"):
+        os.environ.setdefault(f"PREFECT_{name}", "CRITICAL")
     if os.environ.get("PREFECT_API_URL"):
         meanwhile()
         yield
         return
-    os.environ |= {"PREFECT_HOME": str(home.prefect), "PREFECT_SERVER_EPHEMERAL_ENABLED": "true"}
-    from prefect.server.api.server import SubprocessASGIServer
-
-    logging.getLogger("prefect._internal").setLevel(logging.CRITICAL)
-    meanwhile()
-    server = SubprocessASGIServer()
-    try:
-        with FileLock(home.prefect / "start.lock"):  # two servers must not migrate one new database at once
-            server.start(timeout=180)
-        yield
-        _flush_events()
-    finally:
-        server.stop()
+    password = f"stackelberg:{secrets.token_hex()}"  # other users of this machine can reach loopback too
+    os.environ |= {"PREFECT_HOME": str(home.prefect), "PREFECT_API_AUTH_STRING": password}
+    # -P keeps the user's own modules, such as a flows.py, from shadowing a library's.
+    command = [sys.executable, "-P", "-m", "stackelberg_app.temporary_server", str(home.prefect / "start.lock")]
+    environment = os.environ | {"PREFECT_SERVER_API_AUTH_STRING": password, "PREFECT_UI_ENABLED": "false"}
+    with (log_path := home.prefect / "server.log").open("ab") as log:
+        # In a session of its own it outlives Ctrl-C for long enough to be told how the flow ended.
+        server = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, env=environment, start_new_session=True
+        )
+    with server:
+        assert server.stdout
+        meanwhile()
+        if not (port := server.stdout.readline().strip()).isdigit():
+            raise UserError(f"Prefect's temporary server did not start. See {log_path}.")
+        os.environ["PREFECT_API_URL"] = f"http://127.0.0.1:{int(port)}/api"
+        try:
+            yield
+        finally:
+            _flush_events()
+            del os.environ["PREFECT_API_URL"]
 
 
 def _flush_events() -> None:

@@ -6,6 +6,7 @@ from stackelberg_app.cli.output import AsJson, print_json
 def optimize(spec: Path, as_json: AsJson = False) -> None:
     """Search for a better program, check it on held-out rows, and register it. Run again, it resumes or reuses."""
     import asyncio
+    from importlib import import_module
 
     from stackelberg_app.cli.progress import progress_bar
     from stackelberg_app.cli.summary import print_summary
@@ -23,16 +24,19 @@ def optimize(spec: Path, as_json: AsJson = False) -> None:
     loaded = load_spec(spec)
     run = Run(loaded, fetch_files(loaded), Home.at())
 
-    def preload() -> None:
-        if (model := loaded.language_models()[loaded.modules[loaded.graph.order[0]].model]).is_local:
-            TORCH_THREAD.submit(load_runner, model)
+    def prepare() -> None:
+        first = loaded.language_models()[loaded.modules[loaded.graph.order[0]].model]
+        if first.is_local:
+            TORCH_THREAD.submit(load_runner, first).exception()  # a failure is reported when the model is called
+        else:
+            import_module("torch")
 
     # Prefect takes seconds to start, which neither a finished run nor a mistake should wait for.
     if reused := finished(run):
         outcome = Outcome(result=reused, registration=register(run, reused), report=report(run, reused))
     else:
         asyncio.run(preview(loaded, run.files))
-        with progress_bar() as show, prefect_server(run.home, meanwhile=preload):
+        with progress_bar() as show, prefect_server(run.home, meanwhile=prepare):
             from stackelberg_flows import optimize as flow
 
             flow.progress_listener.set(show)

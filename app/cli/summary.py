@@ -8,7 +8,7 @@ from rich.text import Text
 
 from stackelberg_app.cli.output import print_facts, printable
 from stackelberg_core.report.publishing import Outcome
-from stackelberg_core.report.wording import cost_sentence, gain_sentence, interval, verdict_sentence
+from stackelberg_core.report.wording import cost_sentence, gain_sentence, interval, rewrites_sentence, verdict_sentence
 
 _COLOURS = {"improved": "green", "inconclusive": "yellow", "unchanged": "blue"}
 
@@ -34,6 +34,7 @@ def print_summary(outcome: Outcome, *, reused: bool) -> None:
     else:
         note = "; the champion is a later or higher-scoring version" if result.verdict == "improved" else ""
     facts = {"Cost": cost_sentence(result.spent) + " (paid earlier; this run was already finished)" * reused}
+    facts |= {"Rewrites": rewrites_sentence(result)} if result.rewrites else {}
     facts |= {"Stopped": result.stop_reason, "Program": program, "Registered": outcome.registration.model + note}
     print()
     print_facts(facts | {"Report": _short(str(outcome.report))})

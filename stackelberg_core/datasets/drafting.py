@@ -21,10 +21,17 @@ def pick_columns(table: pl.DataFrame, target: str | None, inputs: list[str], whe
     by_name = {fold(name): name for name in columns}
     target = target or next((by_name[name] for name in TARGET_NAMES if name in by_name), columns[-1])
     others = [name for name in columns if name != target and (table[name] != "").any()]
-    inputs = inputs or [name for name in others if not _IDENTIFIER.fullmatch(fold(name))]
+    others = [name for name in others if not _IDENTIFIER.fullmatch(fold(name))]
+    inputs = inputs or [name for name in others if not _is_another_label(table, name, target)] or others
     if not inputs:
         raise UserError(f"{where} needs a column of inputs beside the answers in {target!r}. Name one with --input.")
     return target, inputs
+
+
+def _is_another_label(table: pl.DataFrame, name: str, target: str) -> bool:
+    """A column of a few values that fix the target would give the answer away."""
+    distinct = table[name].n_unique()
+    return distinct <= min(_MOST_CHOICES, table.height / 5) and table.select(name, target).n_unique() == distinct
 
 
 def draft_module(table: pl.DataFrame, target: str, inputs: list[str]) -> tuple[str, dict[str, Any]]:

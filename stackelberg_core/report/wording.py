@@ -23,6 +23,11 @@ def gain_sentence(result: Result) -> str:
     return text + (f", tightened because this is look {result.look} at these rows" if result.look > 1 else "")
 
 
+def rewrites_sentence(result: Result) -> str:
+    text = f"{result.usable_rewrites} of {result.rewrites} gave an edit to test"
+    return text + "; a stronger models.reflection may find more" * (2 * result.usable_rewrites < result.rewrites)
+
+
 def cost_sentence(spent: Spent) -> str:
     money = (
         "price unknown" if spent.usd is None else f"${spent.usd:,.4f}" if 0 < spent.usd < 1 else f"${spent.usd:,.2f}"

@@ -14,7 +14,9 @@ from stackelberg_core.search.run import Run
 from stackelberg_core.search.space import Space, rough_tokens
 from stackelberg_core.search.state import Proposal, SearchState
 
-_SPARE_REPLY_TOKENS, _SPARE_REPLY_TOKENS_FOR_THINKING = 120, 6000
+# A reply's limit is twice the instruction, and this many tokens more.
+_SPARE_TOKENS_LOCAL, _SPARE_TOKENS = 120, 600
+_THINKING_TOKENS = 4096  # at least, where a model may think first and its context has the room
 
 
 async def mutate(run: Run, state: SearchState) -> SearchState:
@@ -55,15 +57,20 @@ async def mutate(run: Run, state: SearchState) -> SearchState:
 
 async def _rewrite(run: Run, space: Space, failures: list[Failure], number: int, job: Assignment) -> Rewrite | None:
     parent, model = space.program(job.parent), run.spec.language_models()["reflection"]
-    spare = _SPARE_REPLY_TOKENS if model.is_local and not model.thinking else _SPARE_REPLY_TOKENS_FOR_THINKING
-    most = spare + round(2 * rough_tokens(parent.modules[job.module].instruction))
+    may_think = model.thinking or not model.is_local
+    needed = round(2 * rough_tokens(parent.modules[job.module].instruction))
+    needed += _SPARE_TOKENS if may_think else _SPARE_TOKENS_LOCAL
+    temperature, seed = 0.7 if model.is_local else 1, seed_of(run.spec.seed, number)
 
-    async def ask(prompt: str) -> str | None:
-        temperature, seed = 0.7 if model.is_local else 1, seed_of(run.spec.seed, number)
+    roomy = max(needed, _THINKING_TOKENS * may_think)
+
+    async def ask(prompt: str, most: int = roomy) -> str | None:
         request = Request((Message("user", prompt),), most, temperature=temperature, seed=seed)
         try:
             reply = await run.gateway.complete("reflection", request, "reflection", job.module)
-        except (CallError, ContextError, BudgetError):
+        except ContextError:
+            return await ask(prompt, needed) if most > needed else None
+        except (CallError, BudgetError):
             return None
         return None if reply.truncated else reply.text
 

@@ -45,6 +45,8 @@ async def verify(run: Run, state: SearchState) -> Result:
         held_out_id=digest([(i, row[best.target]) for i, row in zip(row_ids, run.rows.held_out, strict=True)]),
         look=outcome.look,
         changes=tuple(changes),
+        rewrites=len(state.proposals),
+        usable_rewrites=sum(bool(proposal.edits) for proposal in state.proposals),
         pareto_front=tuple(front),
         rounds=state.history,
         spent=_spent(run),

@@ -55,6 +55,8 @@ class Result(Record):
     held_out_id: str
     look: int
     changes: tuple[KeptChange, ...]
+    rewrites: int
+    usable_rewrites: int
     pareto_front: tuple[Tradeoff, ...]
     rounds: tuple[Round, ...]
     spent: Spent

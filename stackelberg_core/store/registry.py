@@ -24,7 +24,7 @@ from stackelberg_core.store.home import Home
 
 CHAMPION = "champion"
 _RUN_ID, _RIVALS, _SCORE = "stackelberg.run_id", "stackelberg.held_out", "stackelberg.score"
-_NOT_NEEDED_TO_PREDICT = ("alembic", "duckdb", "pandera", "prefect", "s3fs", "sqlalchemy", "typer")
+_NOT_NEEDED_TO_PREDICT = ("alembic", "duckdb", "pandera", "prefect", "s3fs", "sqlalchemy", "typer", "uvicorn")
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -43,6 +44,11 @@ def test_init_writes_a_spec_that_validates(cli, tmp_path, answers, metric, has_c
     assert (spec["metric"], "choices" in spec["modules"]["respond"]) == (metric, has_choices)
     assert cli("validate", "specs/a.yaml", "--json")["rows"] == 60
     assert "--force" in cli("init", "my rows.json", "-o", "specs/a.yaml", status=2)
+
+
+def test_init_leaves_out_a_column_that_gives_the_answer_away(cli):
+    found = cli("init", Path(__file__).parents[2] / "data/helpdesk.csv", "--json")
+    assert (found["inputs"], found["target"]) == (["message"], "team")
 
 
 def test_validate_estimates_and_calls_no_model(cli, shop, tmp_path):

@@ -3,16 +3,20 @@
 import csv
 import json
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import closing
+from itertools import count
 from pathlib import Path
 
 import mlflow
+import psutil
 import pytest
 import yaml
-from shop import HARD, rule
+from shop import HARD, answer, rule
 
 from stackelberg_core import StackelbergOptimizer
 
@@ -38,6 +42,8 @@ async def test_the_flow_equals_the_library_and_leaves_whole_records(shop, tmp_pa
 
     with closing(sqlite3.connect(home / "prefect/prefect.db")) as prefect:
         assert prefect.execute("SELECT state_type FROM flow_run").fetchall() == [("COMPLETED",)]
+        stages = {name.rpartition("-")[0] for (name,) in prefect.execute("SELECT name FROM task_run")}
+        assert stages >= {"ingest", "validate", "generate_population", "evaluate", "solve", "checkpoint", "verify"}
     client = mlflow.MlflowClient(*[f"sqlite:///{home}/mlflow/mlflow.db"] * 2)
     logged = client.get_run(client.get_model_version_by_alias("shop", "champion").run_id)
     assert (logged.data.params["budget.calls"], logged.data.metrics["best_score"]) == ("500", 1)
@@ -62,6 +68,32 @@ async def test_the_flow_equals_the_library_and_leaves_whole_records(shop, tmp_pa
     direct = (await StackelbergOptimizer.from_file(spec, home=tmp_path / "other").optimize()).summary()
     for name in ("run_id", "verdict", "best", "gain", "rounds", "changes"):
         assert direct[name] == found[name]
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "kill"])
+def test_a_stopped_run_leaves_no_server_and_resumes(shop, tmp_path, how):
+    shop.write_spec(tmp_path, models={name: shop.model(name, concurrency=4) for name in ("task", "reflection")})
+    midway, stopped, calls = threading.Event(), threading.Event(), count()
+
+    def stalling(body):
+        if next(calls) >= 120:
+            midway.set()
+            stopped.wait(120)
+        return answer(body)
+
+    shop.models["task"] = stalling
+    with subprocess.Popen([COMMAND, "optimize", "spec.yaml"], cwd=tmp_path, stderr=subprocess.PIPE, text=True) as first:
+        assert midway.wait(300)
+        children = psutil.Process(first.pid).children()
+        first.send_signal(how)
+        assert "Traceback" not in first.communicate(timeout=60)[1]
+    stopped.set()
+    assert children
+    assert all(child.status() == psutil.STATUS_ZOMBIE for child in psutil.wait_procs(children, timeout=15)[1])
+    found = json.loads(call(tmp_path, COMMAND, "optimize", "spec.yaml", "--json").stdout)
+    assert found["verdict"] == "improved"
+    assert len(shop.requests) - len({json.dumps(body) for body in shop.requests}) <= 4
+    assert len(shop.requests) <= found["spent"]["calls"] <= 500
 
 
 def test_a_stage_is_retried_and_then_cached(shop, tmp_path):

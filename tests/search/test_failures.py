@@ -116,6 +116,12 @@ async def test_huge_traces_are_cut_to_fit(optimize, shop):
     assert max(len(body["messages"][0]["content"]) for body in shop.asked("reflection")) < 15_000
 
 
+async def test_a_reflection_model_with_a_small_context_is_asked_for_less(optimize, shop):
+    too_long = 400, {"message": "maximum context length is 2048 tokens", "code": "context_length_exceeded"}
+    shop.models["reflection"] = lambda body: too_long if body["max_completion_tokens"] > 1000 else reflect(body)
+    assert (await optimize()).verdict == "improved"
+
+
 async def test_a_tiny_budget_is_refused_before_spending(optimize, shop):
     with pytest.raises(UserError, match=r"budget\.calls: 10 is too small.*at least 32"):
         await optimize(budget={"calls": 10})
