@@ -6,6 +6,13 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from stackelberg_core.errors import did_you_mean
 
+_PATTERN_HINTS = {
+    "name": "use up to 64 of the letters a to z, digits, dots, dashes and underscores.",
+    "[key]": "start a module's name with a letter, and use only letters, digits, dashes and underscores.",
+    "base_url": "write it as http://host/path or https://host/path, with no user or password.",
+    "api_key_env": "give the name of the environment variable that holds the key, not the key.",
+}
+
 
 class Settings(BaseModel):
     """Immutable, and refuses an unknown key with the nearest known one."""
@@ -27,5 +34,7 @@ def explain(error: ValidationError) -> str:
     for mistake in error.errors(include_input=False)[:10]:
         field = ".".join(map(str, mistake["loc"]))
         message = mistake["msg"].removeprefix("Value error, ")
+        if mistake["type"] == "string_pattern_mismatch":
+            message = _PATTERN_HINTS.get(str(mistake["loc"][-1]), message)
         lines.append(f"{field}: {message}" if field else message)
     return "\n".join(lines)

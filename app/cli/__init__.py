@@ -1,5 +1,6 @@
 """The `stackelberg` command. Each command imports what it needs when it runs, so that `--help` is instant."""
 
+import io
 import sys
 
 import typer
@@ -19,6 +20,8 @@ for command in (init.init, validate.validate, optimize.optimize, evaluate.evalua
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not lose a paid result
     try:
         app()
     except UserError as error:

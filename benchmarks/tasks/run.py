@@ -8,14 +8,16 @@ import asyncio
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import yaml
-from programs import starting_program
+from programs import read, starting_program
 
 from stackelberg_core import StackelbergOptimizer
 from stackelberg_core.models.cache import ReplyCache
 from stackelberg_core.models.gateway import Gateway
+from stackelberg_core.payoff.interval import paired_interval
 from stackelberg_core.report.wording import cost_sentence, interval
-from stackelberg_core.search.scoring import score_file
+from stackelberg_core.search.evaluator import Evaluator, counted_scores
 
 
 async def main(options, home):
@@ -30,9 +32,13 @@ async def main(options, home):
     print(f"  {cost_sentence(result.spent)}; {result.stop_reason}")
     for change in result.changes:
         print(f"  {change.module}: {change.description}")
-    for name, program in (("baseline", result.baseline), ("best", result.best)) if options.whole_test else ():
-        found = await score_file(program, files["test"], Gateway(program.language_models(), ReplyCache(home / "cache")))
-        print(f"  {name} on all {found.rows} test rows: {found.score:.3f}")
+    if options.whole_test:
+        rows, evaluator = read(options.data, "test"), Evaluator()
+        async with Gateway(result.best.language_models(), ReplyCache(home / "cache")) as gateway:
+            evaluator.attach(result.best, gateway)
+            before, after = [counted_scores(await evaluator.evaluate(p, rows)) for p in (result.baseline, result.best)]
+        low, high = paired_interval(np.subtract(after, before), [row.get("context", row["input"]) for row in rows], 1)
+        print(f"  all {len(rows)} test rows: {np.mean(before):.3f} to {np.mean(after):.3f} ({low:+.3f} to {high:+.3f})")
 
 
 if __name__ == "__main__":

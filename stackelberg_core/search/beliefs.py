@@ -1,4 +1,4 @@
-"""The payoff of every candidate, as posterior draws: (base + the options' effects) × exp(the edits' effects)."""
+"""The payoff of every candidate, as posterior draws: a base, plus the options' effects, plus the edits'."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -58,7 +58,7 @@ class Beliefs:
         )
         options = self._options.values(chosen[:, self._option_ids])
         options -= net * chosen[:, self._option_ids] @ self._costs[self._option_ids]
-        return np.asarray(np.maximum(self._base[:, None] + options, 0.01) * np.exp(edits))
+        return np.asarray(np.maximum(self._base[:, None] + options + self._unedited * np.expm1(edits), 0.001))
 
     def in_metric_units(self, values: Floats) -> Floats:
         return np.asarray(self._low + self._range * values.clip(0, 1))
@@ -153,8 +153,9 @@ class Beliefs:
         positions = product(range(len(options)), repeat=2)
         pairs = np.array([(a, b) for a, b in positions if self._leads(options[a].module, options[b].module)], np.int64)
         pairs = pairs.reshape(-1, 2)
+        self._unedited = self._posterior.unedited_score  # what the edits' effects multiply
         if not options:
-            self._base = np.full(DRAWS, self._posterior.unedited_score if self._edit_ids else float(signal.mean()))
+            self._base = np.full(DRAWS, self._unedited if self._edit_ids else float(signal.mean()))
             self._options = Surface(np.zeros((DRAWS, 0)), pairs, np.zeros((DRAWS, 0)))
             return
         # An option's effect is that of its kind, plus its family's, plus its own.

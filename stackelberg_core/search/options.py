@@ -42,7 +42,7 @@ def demo_options(space: Space, best: Genome, most: int, number: int, rng: np.ran
             pool = _pool(space, name, best, labelled=labelled)
             wanted = []
             if not any(option.examples[0].labelled == labelled for option in known):
-                wanted = [(size, False) for size in _FIRST_FIXED] + [(size, True) for size in _FIRST_NEAREST]
+                wanted = [(size, True) for size in _FIRST_NEAREST] + [(size, False) for size in _FIRST_FIXED]
             elif leader and leader.examples[0].labelled == labelled:
                 size = leader.nearest or len(leader.examples)
                 wanted = [(other, bool(leader.nearest)) for other in (size, 2 * size, (size + 1) // 2)]
