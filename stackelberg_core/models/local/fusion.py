@@ -15,6 +15,11 @@ class PrepackedLinear(nn.Module):
         super().__init__()
         self.packed, self.bias = _ONEDNN._reorder_linear_weight(linear.weight.detach(), None), linear.bias
 
+    @property
+    def weight(self) -> Any:
+        """Some architectures read a layer's weights themselves."""
+        return self.packed.to_dense()
+
     def forward(self, inputs: torch.Tensor, activation: str = "none") -> Any:
         return _ONEDNN._linear_pointwise(inputs, self.packed, self.bias, activation, [], "")
 

@@ -85,6 +85,13 @@ def test_fused_layers_stay_close_in_bfloat16(name, device):
     assert gaps.mean() < 0.03
 
 
+def test_fused_layers_still_show_their_weights():
+    model = tiny_model("llama").bfloat16()
+    expected = model.lm_head.weight.clone()
+    Runner(model, TOKENIZER, cache_gb=0.002)
+    assert torch.equal(model.lm_head.weight, expected)
+
+
 def test_sampling_follows_the_seed_and_the_distribution():
     runner, request = runner_for(), replace(requests(1)[0], max_tokens=1, temperature=1.0)
     drawn = texts(runner.answer([replace(request, seed=seed) for seed in range(1500)]))
