@@ -20,7 +20,7 @@ _NEARLY_BEST = 0.01
 
 
 class PayoffTable:
-    """Each module's likeliest strategies against one another's. Strategy 0 is the best under the posterior mean."""
+    """Each module's likeliest strategies against one another's. An option that was never run has no place here."""
 
     def __init__(self, beliefs: Beliefs) -> None:
         space = beliefs.space
@@ -30,7 +30,7 @@ class PayoffTable:
         for player in self.players:
             own = [space.of_module(genome, player) for genome in beliefs.optima]
             likeliest = (strategy for strategy, _ in Counter(own).most_common())
-            self.strategies.append(list(dict.fromkeys([own[0], (), *likeliest]))[:size])
+            self.strategies.append(list(dict.fromkeys(filter(space.is_tried, [own[0], (), *likeliest])))[:size])
         cells = [tuple(sorted(sum(cell, ()))) for cell in product(*self.strategies)]
         self.draws = beliefs.values(cells, net=True).reshape(-1, *map(len, self.strategies))
         self.game = Game(self.players, self.draws.mean(0))

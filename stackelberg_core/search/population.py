@@ -35,7 +35,7 @@ def draw_population(beliefs: Beliefs, settings: SearchSettings, rng: np.random.G
 
 def _untried_options(space: Space) -> list[int]:
     """The modules take turns, followers first: they reuse their leaders' outputs, and so cost little."""
-    untried = sorted(space.options.keys() - {index for seen in space.observations for index in seen.genome})
+    untried = sorted(space.untried_options)
     by_module = ([i for i in untried if space.options[i].module == name] for name in reversed(space.tunable))
     return [index for turn in zip_longest(*by_module) for index in turn if index is not None]
 

@@ -1,7 +1,7 @@
 """Builds the program that a genome stands for."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 
 from stackelberg_core.datasets.rows import Row
 from stackelberg_core.datasets.splits import SOURCE
@@ -50,6 +50,13 @@ class Space:
 
     def options_in(self, genome: Genome) -> Genome:
         return tuple(index for index in genome if index in self.options)
+
+    @cached_property
+    def untried_options(self) -> set[int]:
+        return self.options.keys() - {index for seen in self.observations for index in seen.genome}
+
+    def is_tried(self, genome: Genome) -> bool:
+        return self.untried_options.isdisjoint(genome)
 
     def with_option(self, genome: Genome, index: int) -> Genome:
         """The option takes the place of any other of its kind on its module."""

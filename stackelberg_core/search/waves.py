@@ -95,8 +95,10 @@ def design_wave(beliefs: Beliefs, population: list[Genome], plan: Plan, allowanc
         spare, setup = _SETUP_SHARE * rollouts * plan.costs.rollout(program).seconds, plan.costs.setup(program).seconds
         distinct = list(dict.fromkeys(members))[: 1 + max(0, int(spare / setup)) if setup else None]
         new_share = 1.0 if groups else max(_NEW_ROW_SHARE, 1 - weight / sum(weights))
-        more = [*groups, (_Group(beliefs, distinct, new_share), weight / (1 if groups else min(weight, 2)))]
-        if not groups or price(_FEWEST_ROWS_AN_OPTION, more) <= allowance:
+        # Untried options get equal turns, since a lead among them is only the prior's noise.
+        turns = weight / (1 if groups else min(weight, 2)) if space.is_tried(members[0]) else 1.0
+        more = [*groups, (_Group(beliefs, distinct, new_share), turns)]
+        if not groups or price(_FEWEST_ROWS_AN_OPTION, [(group, 1.0) for group, _ in more]) <= allowance:
             groups = more
     fitting = bisect_right(range(len(space.rows) + 1), allowance, key=lambda scale: price(scale, groups))
     return wave_of(max(0, fitting - 1), groups)

@@ -81,6 +81,14 @@ async def test_demos_win_where_reflection_is_useless_and_that_is_found_out_cheap
     assert len(shop.asked("reflection")) < 25
 
 
+@pytest.mark.parametrize("seed", range(3))
+async def test_a_small_budget_still_tries_nearest_demos(optimize, shop, sql, seed):
+    shop.models["task"] = lambda body: body["messages"][-2]["content"]  # copies the last demo
+    result = await optimize(search={"demos": 40}, budget={"calls": 200}, seed=seed)
+    assert result.best.modules["shelve"].nearest
+    assert sql("SELECT count(*) FROM rollouts WHERE round = 1 AND list_contains(changes, 0)")[0][0] >= 10
+
+
 async def test_a_module_without_labels_gets_demos_from_its_successes(optimize, shop):
     def model(body):
         if "Describe" not in body["messages"][0]["content"]:
