@@ -61,7 +61,7 @@ def assign(run: Run, state: SearchState, failures: list[Failure], rng: np.random
         for mutator in mutators
     ]
     size = _CASES_FOR_A_LOCAL_MODEL if run.spec.language_models()["reflection"].is_local else _CASES
-    assignments = _responses(run, state, size, rng)
+    assignments = _responses(run, state, failures, size, rng)
     count = max(0, _proposal_count(run, state, max(map(math.prod, by_mutator))) - len(assignments))
     shares = blame(failures)
     weights = np.array([(shares[m] + 0.5) * math.prod(hope(_HOPED_GAIN, 6, "module", m)) for m in space.tunable])
@@ -76,11 +76,13 @@ def assign(run: Run, state: SearchState, failures: list[Failure], rng: np.random
     return assignments
 
 
-def _responses(run: Run, state: SearchState, size: int, rng: np.random.Generator) -> list[Assignment]:
+def _responses(
+    run: Run, state: SearchState, failures: list[Failure], size: int, rng: np.random.Generator
+) -> list[Assignment]:
     """A leader's edit that breaks many rows may only need its followers to adapt, so they are shown those rows."""
     beliefs = run.beliefs(state)
     space, readers = beliefs.space, [mutator for mutator in run.parts.mutators if mutator.reads_failures]
-    lasting = {failure.observation.row: failure.weight for failure in lasting_failures(beliefs, state.best)}
+    lasting = {failure.observation.row: failure.weight for failure in failures}
     assignments = []
     for index in beliefs.disruptive_edits() if readers else ():
         under_it = (seen for seen in space.observations if index in seen.genome)
