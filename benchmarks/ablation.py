@@ -43,7 +43,7 @@ class AdditiveEdits:
         edits, self.units = data.present.shape[1], len(data.prompted)
         features = torch.cat([torch.ones(len(data.score), 1), data.present], dim=1).double()
         family, spread = torch.tensor([0] + [1] * edits), torch.tensor([0.6, 0.03]).double()
-        self.fit, self.harm_rates = LinearPosterior(data.unit, data.score, features, family, spread), torch.zeros(edits)
+        self.fit = LinearPosterior(data.unit, data.score, features, family, spread)
         self.unedited_score, self.clashes = max(0.05, float(self.fit.mean[0])), len(data.clashes)
 
     def draw(self, count, generator):
@@ -59,7 +59,7 @@ VARIANTS = {
     "without the edit model": {"search.beliefs.EditPosterior": AdditiveEdits},
     "without follower response": {
         "search.beliefs.screen_clashes": lambda *_: torch.zeros(0, 2, dtype=torch.long),
-        "search.assignments._responses": lambda *_: [],
+        "search.beliefs.reshaping_edits": lambda _: {},
     },
 }
 

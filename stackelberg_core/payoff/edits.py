@@ -7,7 +7,7 @@ prior over rates is learnt from all edits, so that where most of them harm, an u
 from dataclasses import dataclass
 
 import torch
-from torch.nn.functional import one_hot
+from torch.nn.functional import one_hot, pad
 
 from stackelberg_core.payoff.weak_spots import FLOOR, LEVELS, WeakSpots
 
@@ -22,8 +22,10 @@ _ABOVE_ZERO = (RATES > 0).long()
 # Where learning starts, and how many edits or rows each start counts for.
 _KINDS, _KINDS_WEIGHT = _tensor(0.15, 0.35, 0.4, 0.1).view(2, 2), 8.0  # [helps some rows, harms some rows]
 _SIZES, _SIZES_WEIGHT = _tensor(1, 2, 3, 3, 2, 1, 0.4, 0.12, 0.03) / 12.55, 16.0  # of a rate above zero
+_SWEEPING_SIZES = _tensor(0, 0, 0.5, 1, 2, 3, 3, 2, 0.5) / 12
 _LEVELS, _LEVELS_WEIGHT = _tensor(0.2, 0.1, 0.05, 0.15, 0.25, 0.25), 20.0  # most rows pass or fail consistently
 _CLASH_RATES = _tensor(0.9, 0, 0, 0, 0, 0.02, 0.02, 0.02, 0.02, 0.02)
+_SWEEPING_CLASH = _tensor(0.5, 0, 0, 0, 0, 0.1, 0.1, 0.1, 0.1, 0.1)
 # The chance, by rate of helping, that an edit mends none of the rows that prompted it.
 _MENDS_NONE = torch.where(RATES > 0, 0.03, 0.6)
 # An edit is proposed at a rate of chance + link * (the share of rows it helps). Both are learnt on this grid.
@@ -43,6 +45,7 @@ class EditData:
     author: torch.Tensor  # [edits]: edits with one author share a prior
     proposals: torch.Tensor  # [edits]: how often it was proposed
     chances: torch.Tensor  # [edits]: how often it could have been
+    sweeping: torch.Tensor  # [edits]: it changes every output, so its effects are seldom small
     clashes: torch.Tensor  # [pairs, 2]: a leader's edit that may harm unless a follower's edit is present too
 
 
@@ -50,7 +53,7 @@ class _Prior:
     """The prior over each edit's [help rate, harm rate], learnt from their posteriors."""
 
     def __init__(self, data: EditData) -> None:
-        self._author = data.author
+        self._author, self._sweeping = data.author, data.sweeping
         self._authors = one_hot(data.author, 1 + max(data.author.tolist(), default=0)).double()
         self._kinds, self._sizes = _KINDS.expand(self._authors.shape[1], 2, 2), _SIZES.expand(2, -1)
         # [grid, edits, rates]: a Poisson count of proposals, given that it is at least one.
@@ -61,8 +64,11 @@ class _Prior:
 
     def posterior(self, helps: torch.Tensor, harms: torch.Tensor) -> torch.Tensor:
         """[edits, rates, rates], from the rows' likelihood of each rate. Also takes a step of learning."""
-        help_size, harm_size = torch.cat([self._sizes.new_ones(2, 1), self._sizes], dim=1)
-        prior = self._kinds[self._author][:, _ABOVE_ZERO][:, :, _ABOVE_ZERO] * help_size[:, None] * harm_size
+        own_sizes = torch.where(self._sweeping[:, None, None], _SWEEPING_SIZES, self._sizes)
+        help_size, harm_size = pad(own_sizes, (1, 0), value=1).unbind(1)
+        prior = (
+            self._kinds[self._author][:, _ABOVE_ZERO][:, :, _ABOVE_ZERO] * help_size[:, :, None] * harm_size[:, None]
+        )
         joint = prior * helps[:, :, None] * harms[:, None, :]
         fit = (self._repeats * joint.sum(2)).sum(2).clamp(min=1e-300).log()
         grid = (_GRID_PRIOR.log()[:, None] + _GRID_TRUST * (fit.sum(1, keepdim=True) - fit)).softmax(0)
@@ -71,7 +77,8 @@ class _Prior:
         counts = (self._authors.T @ (by_kind.T @ joint @ by_kind).flatten(1)).view(-1, 2, 2)
         pooled = _normalized(_KINDS_WEIGHT * _KINDS + counts.sum(0), 0, 1)
         self._kinds = _normalized(_KINDS_WEIGHT * pooled + counts, 1, 2)
-        sizes = torch.stack([joint.sum((0, 2))[1:], joint.sum((0, 1))[1:]])
+        narrow = joint[~self._sweeping].sum(0)
+        sizes = torch.stack([narrow.sum(1)[1:], narrow.sum(0)[1:]])
         self._sizes = _normalized(_SIZES_WEIGHT * _SIZES + sizes, 1)
         return joint
 
@@ -103,12 +110,13 @@ class EditPosterior:
         self._rows = WeakSpots(units, data.unit, data.score, self._firing(data.present))
         prior, origins, self._levels = _Prior(data), _Origins(data.prompted), _LEVELS
         rates, blame = RATES.float(), _own_blame(data)
+        clash_prior = torch.where(data.sweeping[data.clashes[:, :1]], _SWEEPING_CLASH, _CLASH_RATES)
         messages = torch.ones(units, 2 * edits + len(data.clashes), len(RATES))
         for _ in range(_ITERATIONS):
             helps, harms, clashes = messages.log().sum(0).double().softmax(1).split([edits, edits, len(data.clashes)])
             for _ in range(2):
                 self._joint = prior.posterior(helps * origins.correction, harms * blame)
-            self._belief = torch.cat([self._joint.sum(2), self._joint.sum(1), _normalized(clashes * _CLASH_RATES, 1)])
+            self._belief = torch.cat([self._joint.sum(2), self._joint.sum(1), _normalized(clashes * clash_prior, 1)])
             cavity = self._belief.float() / messages
             chance = ((cavity @ rates) / cavity.sum(2)).double()
             chance[:, :edits] += origins.chance * (1 - chance[:, :edits])
@@ -139,12 +147,6 @@ class EditPosterior:
         step = variance / (mean * (1 - mean)).clamp(min=1e-9)
         worth = torch.cat([per_variance, per_variance, per_variance[leader]]) * step**2
         return self._rows.forecast(self._firing(present), worth)
-
-    @property
-    def harm_rates(self) -> torch.Tensor:
-        """[edits]: the expected share of rows that each breaks while no follower has adapted."""
-        _, own, clashes = torch.split(self._belief @ RATES, [self._edits, self._edits, len(self._clashes)])
-        return own.index_add(0, self._clashes[:, 0], clashes)
 
     @property
     def unedited_score(self) -> float:

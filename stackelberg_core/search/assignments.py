@@ -79,12 +79,12 @@ def assign(run: Run, state: SearchState, failures: list[Failure], rng: np.random
 def _responses(
     run: Run, state: SearchState, failures: list[Failure], size: int, rng: np.random.Generator
 ) -> list[Assignment]:
-    """A leader's edit that breaks many rows may only need its followers to adapt, so they are shown those rows."""
+    """An edit that reshapes a leader's output may need its followers to adapt, so they are shown rows it broke."""
     beliefs = run.beliefs(state)
     space, readers = beliefs.space, [mutator for mutator in run.parts.mutators if mutator.reads_failures]
     lasting = {failure.observation.row: failure.weight for failure in failures}
     assignments = []
-    for index in beliefs.disruptive_edits() if readers else ():
+    for index in beliefs.reshaping if readers else ():
         under_it = (seen for seen in space.observations if index in seen.genome)
         broken = failures_among(space, under_it, lambda row: 1.05 - lasting.get(row, 0.0))
         for follower in space.tunable if broken else ():

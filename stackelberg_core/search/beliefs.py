@@ -13,13 +13,13 @@ from stackelberg_core.payoff.edits import EditData, EditPosterior
 from stackelberg_core.payoff.linear import LinearPosterior
 from stackelberg_core.payoff.surface import Choices, Floats, Slot, Surface
 from stackelberg_core.search.evidence import unit_scale
+from stackelberg_core.search.forms import reshaping_edits
 from stackelberg_core.search.sentences import words_of
 from stackelberg_core.search.space import Space
 from stackelberg_core.search.state import Genome, Proposal
 
 DRAWS = 128
 _OVERLAP = 0.8  # what a repeated proposal counts for when all were shown one row, and may all be about it
-_DISRUPTIVE = 0.2  # a share of rows
 _TOKEN_COST = 1e-5  # a thousand more tokens must earn a point, so the cheaper of two equals wins
 _CHANGE_COST = 0.002  # what any change must promise
 # Prior deviations of: the mean, having demos at all, a family of options, one option, a pair, an edit.
@@ -36,6 +36,7 @@ class Beliefs:
         self._low, self._range = unit_scale(seen)
         signal = ((torch.tensor([o.signal for o in seen], dtype=torch.float64) - self._low) / self._range).clamp(0, 1)
         chosen = torch.from_numpy(self.encode([o.genome for o in seen]))
+        self.reshaping = reshaping_edits(space)
         self.units: dict[Unit, int] = {}
         unit = torch.tensor([self.units.setdefault((o.row, space.options_in(o.genome)), len(self.units)) for o in seen])
         self._fit_edits(proposals, unit, signal, chosen[:, self._edit_ids])
@@ -95,11 +96,6 @@ class Beliefs:
         np.add.at(effects.T, self._edits.pairs[:, 0], self._edits.together.T)
         return effects
 
-    def disruptive_edits(self) -> list[int]:
-        """Edits that break many rows, the worst first."""
-        harm = self._posterior.harm_rates.numpy()
-        return [self._edit_ids[at] for at in np.argsort(-harm, kind="stable") if harm[at] > _DISRUPTIVE]
-
     def forecast(self, genomes: Sequence[Genome]) -> tuple[Floats, Floats]:
         """[candidates, units]: the chance of passing, and the value of finding out."""
         effects = self.edit_effects
@@ -124,7 +120,8 @@ class Beliefs:
             sources = [set(proposal.rows) for proposal in proposals if index in proposal.edits]
             prompted[list(set().union(*sources)), at] = True
             for leader in edit.answers:
-                rare_shared = sum(1 / uses[word] for word in sorted(wording[index] & wording[leader]))
+                shared = wording[index] & (wording[leader] | self.reshaping.get(leader, frozenset()))
+                rare_shared = sum(1 / uses[word] for word in sorted(shared))
                 affinity[position[leader], at] = rare_shared + 0.1 * len(sources) + 1e-6 * at
             times.append(1 + (len(sources) - 1) * (1 if not set.intersection(*sources) else _OVERLAP) * all(sources))
             peers = [
@@ -132,7 +129,8 @@ class Beliefs:
             ]
             chances.append(max(len(peers), times[-1]))
         authors = list(dict.fromkeys(edit.author for edit in edits.values()))
-        clashes = screen_clashes(unit, signal, present, torch.from_numpy(affinity))
+        reshapes = torch.tensor([index in self.reshaping for index in edits], dtype=torch.bool)
+        clashes = screen_clashes(unit, signal, present, torch.from_numpy(affinity), reshapes)
         self._posterior = EditPosterior(
             EditData(
                 unit=unit,
@@ -142,6 +140,7 @@ class Beliefs:
                 author=torch.tensor([authors.index(edit.author) for edit in edits.values()], dtype=torch.long),
                 proposals=torch.tensor(times, dtype=torch.float64),
                 chances=torch.tensor(chances, dtype=torch.float64),
+                sweeping=reshapes,
                 clashes=clashes,
             )
         )

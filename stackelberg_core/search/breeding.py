@@ -16,7 +16,7 @@ from stackelberg_core.search.state import Proposal, SearchState
 
 # A reply's limit is twice the instruction, and this many tokens more.
 _SPARE_TOKENS_LOCAL, _SPARE_TOKENS = 120, 600
-_THINKING_TOKENS = 4096  # at least, where a model may think first and its context has the room
+_THINKING_TOKENS = 4096  # more, where a model may think first and its context has the room
 
 
 async def mutate(run: Run, state: SearchState) -> SearchState:
@@ -56,13 +56,15 @@ async def mutate(run: Run, state: SearchState) -> SearchState:
 
 
 async def _rewrite(run: Run, space: Space, failures: list[Failure], number: int, job: Assignment) -> Rewrite | None:
-    parent, model = space.program(job.parent), run.spec.language_models()["reflection"]
+    parent, models = space.program(job.parent), run.spec.language_models()
+    model = models["reflection"]
     may_think = model.thinking or not model.is_local
     needed = round(2 * rough_tokens(parent.modules[job.module].instruction))
     needed += _SPARE_TOKENS if may_think else _SPARE_TOKENS_LOCAL
     temperature, seed = 0.7 if model.is_local else 1, seed_of(run.spec.seed, number)
-
-    roomy = max(needed, _THINKING_TOKENS * may_think)
+    # A model that also runs modules thinks within their limit. More would only let a weak one ramble.
+    limits = [module.max_tokens for module in parent.modules.values() if models[module.model].id == model.id]
+    roomy = needed + may_think * max(limits, default=_THINKING_TOKENS)
 
     async def ask(prompt: str, most: int = roomy) -> str | None:
         request = Request((Message("user", prompt),), most, temperature=temperature, seed=seed)

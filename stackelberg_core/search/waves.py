@@ -76,8 +76,8 @@ def design_wave(beliefs: Beliefs, population: list[Genome], plan: Plan, allowanc
     by_options: dict[Genome, list[Genome]] = defaultdict(list)
     for genome in population:
         by_options[space.options_in(genome)].append(genome)
-    # The square root keeps runners-up in the race, which picking a winner needs.
-    weights = [len(members) ** 0.5 for members in by_options.values()]
+    # A flat root keeps runners-up in the race, which picking a winner needs. Among the untried, a lead is only noise.
+    weights = [len(members) ** 0.25 if space.is_tried(options) else 1.0 for options, members in by_options.items()]
     groups: list[tuple[_Group, float]] = []
 
     def wave_of(scale: int, among: list[tuple[_Group, float]]) -> Wave:
@@ -95,9 +95,7 @@ def design_wave(beliefs: Beliefs, population: list[Genome], plan: Plan, allowanc
         spare, setup = _SETUP_SHARE * rollouts * plan.costs.rollout(program).seconds, plan.costs.setup(program).seconds
         distinct = list(dict.fromkeys(members))[: 1 + max(0, int(spare / setup)) if setup else None]
         new_share = 1.0 if groups else max(_NEW_ROW_SHARE, 1 - weight / sum(weights))
-        # Untried options get equal turns, since a lead among them is only the prior's noise.
-        turns = weight / (1 if groups else min(weight, 2)) if space.is_tried(members[0]) else 1.0
-        more = [*groups, (_Group(beliefs, distinct, new_share), turns)]
+        more = [*groups, (_Group(beliefs, distinct, new_share), weight)]
         if not groups or price(_FEWEST_ROWS_AN_OPTION, [(group, 1.0) for group, _ in more]) <= allowance:
             groups = more
     fitting = bisect_right(range(len(space.rows) + 1), allowance, key=lambda scale: price(scale, groups))

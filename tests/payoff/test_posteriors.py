@@ -23,6 +23,7 @@ def effects(unit, present, passed, **changes):
     edits = present.shape[1]
     given = {"prompted": torch.zeros(ROWS, edits, dtype=torch.bool), "author": torch.zeros(edits, dtype=torch.long)}
     given |= {"proposals": torch.ones(edits).double(), "chances": torch.ones(edits).double(), "clashes": NO_CLASHES}
+    given["sweeping"] = torch.zeros(edits, dtype=torch.bool)
     posterior = EditPosterior(EditData(unit, passed.double(), present, **given | changes))
     return [draws.mean(0) for draws in posterior.draw(256, torch.Generator().manual_seed(0))]
 
@@ -67,10 +68,19 @@ def test_a_leader_is_valued_at_its_followers_response():
     passed = ((unit >= 100) | (unit < 40) & present[:, 0]) & ~(present[:, 0] & ~present[:, 2] & (unit % 2 == 0))
     affinity = torch.zeros(4, 4).double()
     affinity[:2, 2:] = 1
-    clashes = screen_clashes(unit, passed.double(), present, affinity)
+    clashes = screen_clashes(unit, passed.double(), present, affinity, torch.zeros(4, dtype=torch.bool))
     assert clashes[0].tolist() == [0, 2]
     main, pair = effects(unit, present, passed, clashes=clashes)
     assert main[0] < 0 < main[0] + pair[0]
+
+
+def test_a_sweeping_edit_is_paired_with_its_likely_responses_before_any_evidence():
+    unit, present = rollouts(5, times=1)
+    affinity = torch.zeros(5, 5).double()
+    affinity[:2, 2:] = torch.tensor([0.9, 0.1, 0.5]).double()
+    sweeping = torch.tensor([False, True, False, False, False])
+    clashes = screen_clashes(unit, (unit % 2).double(), present, affinity, sweeping)
+    assert sorted(clashes.tolist()) == [[1, 2], [1, 4]]
 
 
 def test_linear_effects_survive_uneven_rows():
