@@ -7,9 +7,12 @@ from stackelberg_core.privacy import stay_private
 
 if TYPE_CHECKING:
     from stackelberg_core.errors import UserError as UserError
-    from stackelberg_core.game.commitment import BaseEquilibriumFinder as BaseEquilibriumFinder
-    from stackelberg_core.game.commitment import Equilibrium as Equilibrium
-    from stackelberg_core.game.commitment import Game as Game
+    from stackelberg_core.game.batched import solve_many as solve_many
+    from stackelberg_core.game.chain import BackwardInduction as BackwardInduction
+    from stackelberg_core.game.chain import BaseEquilibriumFinder as BaseEquilibriumFinder
+    from stackelberg_core.game.chain import Equilibrium as Equilibrium
+    from stackelberg_core.game.chain import Game as Game
+    from stackelberg_core.game.solving import solve as solve
     from stackelberg_core.program.candidate import SystemCandidate as SystemCandidate
     from stackelberg_core.program.module import Module as Module
     from stackelberg_core.search.evaluator import BaseEvaluator as BaseEvaluator
@@ -25,12 +28,13 @@ if TYPE_CHECKING:
 stay_private()
 
 _HOMES = {
-    "BaseEquilibriumFinder": "game.commitment",
+    "BackwardInduction": "game.chain",
+    "BaseEquilibriumFinder": "game.chain",
     "BaseEvaluator": "search.evaluator",
     "BaseMutator": "search.mutators",
-    "Equilibrium": "game.commitment",
+    "Equilibrium": "game.chain",
     "Feedback": "search.feedback",
-    "Game": "game.commitment",
+    "Game": "game.chain",
     "Module": "program.module",
     "OptimizerConfig": "search.spec",
     "Result": "search.result",
@@ -40,6 +44,8 @@ _HOMES = {
     "UserError": "errors",
     "default_mutators": "search.mutators",
     "load_program": "search.loading",
+    "solve": "game.solving",
+    "solve_many": "game.batched",
 }
 
 

@@ -1,4 +1,6 @@
+import json
 import os
+import sys
 
 import pytest
 from hypothesis import settings
@@ -53,3 +55,21 @@ def sql():
     from stackelberg_core.store.sql import query
 
     return lambda text: query(Home.at(), text)[1]
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Runs a command in this process, through the real entry point."""
+    from stackelberg_app.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["stackelberg", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        out, err = capsys.readouterr()
+        assert ended.value.code == status, err
+        return err if status == 2 else json.loads(out) if "--json" in arguments else out
+
+    return run

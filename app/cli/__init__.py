@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from stackelberg_app.cli import evaluate, init, optimize, run, sql, validate
+from stackelberg_app.cli import evaluate, init, optimize, run, solve, sql, validate
 from stackelberg_core.errors import UserError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (init.init, validate.validate, optimize.optimize, evaluate.evaluate, run.run, sql.sql):
+for command in (init.init, validate.validate, optimize.optimize, evaluate.evaluate, run.run, sql.sql, solve.solve):
     app.command()(command)
 
 

@@ -1,30 +1,42 @@
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from stackelberg_app.cli.output import AsJson, Program, UseCache, print_facts, print_json, printable
+from stackelberg_core.errors import UserError
 
 
 def evaluate(
     program: Program,
-    data: Annotated[str, typer.Option(help="A file of labelled rows.")],
+    data: Annotated[str | None, typer.Option(help="A file of labelled rows.")] = None,
+    spec: Annotated[Path | None, typer.Option(help="Use this spec's held-out rows, and its adversary.")] = None,
     cache: UseCache = True,
     as_json: AsJson = False,
 ) -> None:
-    """Score a program on a file."""
+    """Score a program on a file, or on a spec's held-out rows."""
     import asyncio
 
     from stackelberg_app.cli.gateway import gateway_for
+    from stackelberg_core.search import scoring
     from stackelberg_core.search.loading import load_program
-    from stackelberg_core.search.scoring import score_file
+    from stackelberg_core.search.spec import load_spec
 
+    if bool(data) == bool(spec):
+        raise UserError("Give either --data FILE or --spec SPEC.")
     loaded = load_program(program)
-    found = asyncio.run(score_file(loaded, data, gateway_for(loaded, cache=cache)))
-    for line, reason in list(found.failures.items())[:5]:
-        print(f"Row {line} failed: {printable(reason)}", file=sys.stderr)
+    rows = scoring.held_out_rows(loaded, load_spec(spec)) if spec else scoring.rows_of_file(loaded, str(data))
+    found = asyncio.run(scoring.score_rows(loaded, rows, gateway_for(loaded, cache=cache)))
+    for name, reason in list(found.failures.items())[:5]:
+        print(printable(f"{name} failed: {reason}"), file=sys.stderr)
+    moves, failed = found.moves if len(found.moves) > 1 else {}, len(found.failures)
     if as_json:
-        print_json({"score": found.score, "rows": found.rows, "seconds": found.seconds, "failed": len(found.failures)})
+        print_json(
+            {"score": found.score, "rows": found.rows, "seconds": found.seconds, "failed": failed, "moves": moves}
+        )
     else:
-        rows = f"{found.rows:,}" + f" ({len(found.failures):,} failed)" * bool(found.failures)
-        print_facts({"Score": f"{found.score:.3f}", "Rows": rows, "Seconds": f"{found.seconds:.1f}"})
+        facts = {"Score": f"{found.score:.3f}" + " in the worst case" * bool(moves)}
+        facts |= {f"Move {move}": f"{score:.3f}" for move, score in moves.items()}
+        facts["Rows"] = f"{found.rows:,}" + f" ({failed:,} failed)" * bool(failed)
+        print_facts(facts | {"Seconds": f"{found.seconds:.1f}"})

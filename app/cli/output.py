@@ -28,7 +28,7 @@ def print_json(content: Mapping[str, Any]) -> None:
 def print_facts(facts: Mapping[str, object]) -> None:
     width = max(map(len, facts)) + 2
     for name, value in facts.items():
-        print(f"{name:<{width}}{printable(value)}")
+        print(f"{printable(name):<{width}}{printable(value)}")
 
 
 def _plain(value: Any) -> Any:

@@ -8,7 +8,7 @@ _MOST_SHOWN = 200
 
 
 def sql(query: Annotated[str, typer.Argument(help='Such as "SELECT * FROM runs".')], as_json: AsJson = False) -> None:
-    """Query the results with DuckDB: runs, candidates, rollouts, calls, equilibria, changes, prompts, rows, looks."""
+    """Query the results with DuckDB: runs, candidates, rollouts, calls, equilibria, changes, prompts and more."""
     from stackelberg_core.store import sql as store
     from stackelberg_core.store.home import Home
 

@@ -8,7 +8,14 @@ from rich.text import Text
 
 from stackelberg_app.cli.output import print_facts, printable
 from stackelberg_core.report.publishing import Outcome
-from stackelberg_core.report.wording import cost_sentence, gain_sentence, interval, rewrites_sentence, verdict_sentence
+from stackelberg_core.report.wording import (
+    changes_by_module,
+    cost_sentence,
+    interval,
+    rewrites_sentence,
+    score_facts,
+    verdict_sentence,
+)
 
 _COLOURS = {"improved": "green", "inconclusive": "yellow", "unchanged": "blue"}
 
@@ -18,11 +25,9 @@ def print_summary(outcome: Outcome, *, reused: bool) -> None:
     console.print(
         Text.assemble((f"{result.verdict}. ", f"bold {_COLOURS[result.verdict]}"), verdict_sentence(result), "\n")
     )
-    facts = {"Before": f"{result.baseline.score:.3f}", "After": f"{result.best.score:.3f}"}
-    print_facts(facts | ({"Gain": gain_sentence(result)} if result.changes else {}))
-    for name in result.best.modules if result.changes else ():
-        console.print(Text(f"\n{name}", "bold"))
-        changes = [change for change in result.changes if change.module == name]
+    print_facts(score_facts(result))
+    for heading, _, changes in changes_by_module(result) if result.changes else ():
+        console.print(Text(f"\n{heading}", "bold"))
         for change in changes:
             effect = f"  {interval(change.effect)}" if change.effect else ""
             console.print(Text.assemble(f"  {printable(change.description)}", (effect, "dim")))

@@ -25,7 +25,11 @@ def validate(
     if as_json:
         counts = ("rows", "search_rows", "held_out_rows", "verdict_rows", "smallest_gain")
         estimate = {"rollouts": found.rollouts, "calls": round(most.calls), "tokens": round(most.tokens), "usd": usd}
-        content = {name: getattr(found, name) for name in counts} | {"roles": roles, "estimate": estimate}
+        content = {name: getattr(found, name) for name in counts} | {
+            "roles": roles,
+            "moves": found.moves,
+            "estimate": estimate,
+        }
         return print_json(content | ({"data": found.data()} if rows else {}))
     for row in found.data() if rows else ():
         print(printable(row))
@@ -39,4 +43,4 @@ def validate(
         "Budget": f"about {most.calls:,.0f} calls, {most.tokens:,.0f} tokens and {money}{clock} (without demos)",
         "Verdict": f"up to {found.verdict_rows:,} rows, which can show a gain of about {found.smallest_gain:.2f}",
     }
-    return print_facts(facts)
+    return print_facts(facts | ({"Adversary": "; ".join(found.moves)} if found.moves else {}))

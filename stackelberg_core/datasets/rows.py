@@ -9,6 +9,7 @@ from stackelberg_core.errors import UserError, did_you_mean
 from stackelberg_core.hashing import digest
 
 Row = Mapping[str, str]
+KEY, SOURCE, HELD_OUT = "__key", "__source", "__held_out"
 
 
 def fold(name: str) -> str:
@@ -35,10 +36,7 @@ def match_columns(found: Sequence[str], needed: Sequence[str], optional: Iterabl
         if matches and spelling.setdefault(matches[0], name) != name and name in needed:
             raise UserError(f"The spec spells one column as {spelling[matches[0]]!r} and as {name!r}. Pick one.")
         if not matches and name in needed:
-            raise UserError(
-                f"{where} has no column {name!r}, which the spec names as its target, its group or in a template. "
-                + did_you_mean(name, found)
-            )
+            raise UserError(f"{where} has no column {name!r}, which the spec needs. " + did_you_mean(name, found))
     return spelling
 
 

@@ -7,10 +7,9 @@ import polars as pl
 
 from stackelberg_core.datasets.checking import Needs, name_rows
 from stackelberg_core.datasets.reading import LINE
-from stackelberg_core.datasets.rows import input_key, source_key
+from stackelberg_core.datasets.rows import HELD_OUT, KEY, SOURCE, input_key, source_key
 from stackelberg_core.errors import UserError
 
-KEY, SOURCE, HELD_OUT = "__key", "__source", "__held_out"
 _FEWEST_ROWS = 4
 
 

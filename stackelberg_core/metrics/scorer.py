@@ -37,10 +37,10 @@ class Scorer:
             return await self._judge(answer, row, gateway)
         return BUILT_IN[self._metric](answer, row[self._target])
 
-    async def check(self, row: Mapping[str, str]) -> None:
+    async def check(self, row: Mapping[str, str], answer: str | None = None) -> None:
         """Try the user's function on a right answer, before anything is spent."""
         if self._function:
-            await self._call(self._function, row[self._target], row, fatal=True)
+            await self._call(self._function, answer or row[self._target], row, fatal=True)
 
     async def _call(
         self, function: Callable[..., Any], answer: str, row: Mapping[str, str], *, fatal: bool = False

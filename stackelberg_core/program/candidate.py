@@ -4,11 +4,14 @@ import asyncio
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
+from itertools import accumulate
 from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
+from stackelberg_core.datasets.rows import Row, input_key
 from stackelberg_core.errors import did_you_mean
+from stackelberg_core.hashing import seed_of
 from stackelberg_core.metrics.names import check_metric_name
 from stackelberg_core.models.config import ModelConfig
 from stackelberg_core.models.embeddings import DEFAULT_EMBEDDER
@@ -52,12 +55,26 @@ class Task(Settings):
         return self.models["embedding"].id if "embedding" in self.models else DEFAULT_EMBEDDER
 
 
+class Part(Settings):
+    share: float = Field(gt=0, lt=1)
+    modules: dict[ModuleName, Module]
+
+
+class Mixture(Settings):
+    """Other strategies that each answer a share of the inputs. The program's own modules answer the rest."""
+
+    seed: int = 0
+    others: tuple[Part, ...] = Field(min_length=1, max_length=64)
+
+
 class SystemCandidate(Task):
     """A program with one strategy for each module. Call it on a row to get its answer."""
 
     model_config = ConfigDict(title="Program")
 
     modules: dict[ModuleName, Module] = Field(min_length=1, max_length=64)
+    mixture: Mixture | None = None
+    """Set by the search."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -66,7 +83,9 @@ class SystemCandidate(Task):
         if not self.embedding_model.startswith("hf:"):
             raise ValueError("models.embedding must be an hf: model.")
         known = self.language_models()
-        for name, module in self.modules.items():
+        if self.parts[0][0] <= 0 or any(_wiring(part) != _wiring(self) for _, part in self.parts):
+            raise ValueError("a mixture's parts need the same modules and templates, and shares that sum to under 1.")
+        for name, module in (item for _, part in self.parts for item in part.modules.items()):
             for alias in filter(None, [module.model, *(other.model for other in module.alternatives)]):
                 if alias not in known:
                     raise ValueError(
@@ -78,7 +97,28 @@ class SystemCandidate(Task):
 
     @property
     def graph(self) -> Graph:
-        return _graph(tuple((name, module.template) for name, module in self.modules.items()), self.output)
+        return _graph(_wiring(self), self.output)
+
+    @property
+    def parts(self) -> list[tuple[float, Self]]:
+        """The single programs that this one mixes, with their shares."""
+        if not self.mixture:
+            return [(1.0, self)]
+        parts = [(part.share, part.modules) for part in self.mixture.others]
+        parts.insert(0, (1 - sum(share for share, _ in parts), self.modules))
+        return [(share, self.model_copy(update={"modules": modules, "mixture": None})) for share, modules in parts]
+
+    def part_for(self, row: Row) -> int:
+        """Drawn from the seed and the inputs, so an input gets the same part in any process and any order."""
+        if not self.mixture:
+            return 0
+        draw = seed_of(self.mixture.seed, input_key(row, self.graph.columns)) / 2**31
+        limits = accumulate(part.share for part in self.mixture.others)
+        return next((index for index, limit in enumerate(limits, 1) if draw < limit), 0)
+
+    @property
+    def uses_embeddings(self) -> bool:
+        return any(module.nearest for _, part in self.parts for module in part.modules.values())
 
     def with_module(self, name: str, **changes: Any) -> Self:
         """A copy in which one module has other values, such as `instruction="…"`."""
@@ -94,6 +134,10 @@ class SystemCandidate(Task):
 
         (trace,) = await predict(self, [row])
         return trace.require_answer()
+
+
+def _wiring(program: SystemCandidate) -> tuple[tuple[str, str], ...]:
+    return tuple((name, module.template) for name, module in program.modules.items())
 
 
 @lru_cache(maxsize=64)

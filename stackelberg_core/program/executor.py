@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from stackelberg_core.datasets.rows import Row, source_key
+from stackelberg_core.datasets.rows import SOURCE, Row, source_key
 from stackelberg_core.errors import BudgetError, CallError, ContextError, ModelError
 from stackelberg_core.models.gateway import Gateway
 from stackelberg_core.models.protocol import Reply
@@ -31,6 +31,7 @@ class Step:
     tokens: int = 0
     truncated: bool = False
     logprobs: tuple[float, ...] = ()  # one per choice, before calibration
+    written: int = 0  # of `tokens`
 
 
 @dataclass(slots=True)
@@ -63,7 +64,8 @@ class Executor:
     async def run(self, program: SystemCandidate, row: Row, purpose: str = "task", *, whole: bool = False) -> Trace:
         """Each module starts once its inputs are ready. Those that the answer does not need run only if `whole`."""
         graph, trace = program.graph, Trace()
-        source = source_key(row, graph.columns, program.group)
+        program = program.parts[program.part_for(row)][1]
+        source = row.get(SOURCE) or source_key(row, graph.columns, program.group)
         done = {name: asyncio.Event() for name in (graph.order if whole else graph.players)}
 
         async def step(name: str) -> None:
@@ -96,7 +98,7 @@ def _step(module: Module, reply: Reply) -> Step:
     if reply.logprobs and module.calibration:
         bias = [module.calibration.get(choice, 0.0) for choice in module.choices]
         text = module.choices[int(np.add(reply.logprobs, bias).argmax())]
-    return Step(text, reply.input_tokens + reply.output_tokens, reply.truncated, reply.logprobs)
+    return Step(text, reply.input_tokens + reply.output_tokens, reply.truncated, reply.logprobs, reply.output_tokens)
 
 
 async def gather(work: Callable[[Item], Awaitable[Result]], items: Iterable[Item]) -> list[Result]:

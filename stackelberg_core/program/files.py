@@ -1,13 +1,16 @@
 """A program as a folder: `program.json`, and the file of its metric if it has its own."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
 from stackelberg_core.errors import UserError
 from stackelberg_core.metrics.names import beside, function_of
 from stackelberg_core.program.candidate import SystemCandidate
+from stackelberg_core.program.module import Module
 from stackelberg_core.settings import explain
 
 FORMAT = 1
@@ -21,13 +24,20 @@ def program_files(program: SystemCandidate) -> dict[str, bytes]:
         file, name = function
         content["metric"], files[file.name] = f"{file.name}:{name}", file.read_bytes()
     # Defaults may change between releases, and a saved program must not.
-    for name, module in program.modules.items():
-        content["modules"][name] = module.model_dump(mode="json", exclude={"alternatives", "constraints"})
+    content["modules"] = _saved(program.modules)
+    if mixture := program.mixture:
+        others = [{"share": part.share, "modules": _saved(part.modules)} for part in mixture.others]
+        content["mixture"] = {"seed": mixture.seed, "others": others}
     content["models"] = {name: model.model_dump(mode="json") for name, model in program.models.items()}
-    if any(module.nearest for module in program.modules.values()):
+    if program.uses_embeddings:
         content["models"].setdefault("embedding", {"id": program.embedding_model})
     content = {"format": FORMAT, "name": program.name, "target": program.target, "metric": program.metric} | content
     return files | {FILE_NAME: json.dumps(content, indent=1, ensure_ascii=False).encode()}
+
+
+def _saved(modules: Mapping[str, Module]) -> dict[str, Any]:
+    for_the_search = {"alternatives", "constraints", "metric", "token_penalty"}
+    return {name: module.model_dump(mode="json", exclude=for_the_search) for name, module in modules.items()}
 
 
 def read_program(path: Path) -> SystemCandidate:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from stackelberg_core.report.wording import cost_sentence, gain_sentence, interval, verdict_sentence
+from stackelberg_core.report.wording import changes_by_module, cost_sentence, interval, score_facts, verdict_sentence
 from stackelberg_core.search.mutators import fenced
 from stackelberg_core.search.result import Result
 from stackelberg_core.search.run import Run
@@ -12,13 +12,11 @@ from stackelberg_core.store.home import write_atomically
 
 def render(result: Result) -> str:
     blocks = [f"# {result.run_id}: {result.verdict}", verdict_sentence(result)]
-    facts = {"Before": f"{result.baseline.score:.3f}", "After": f"{result.best.score:.3f}"}
-    facts |= {"Gain": gain_sentence(result)} if result.changes else {}
-    facts |= {"Cost": cost_sentence(result.spent), "Stopped because": result.stop_reason}
-    blocks.append("\n".join(f"- {name}: {value}" for name, value in facts.items()))
-    for name, module in result.best.modules.items():
-        blocks += f"## `{name}`", fenced(module.instruction)
-        for change in (change for change in result.changes if change.module == name):
+    facts = score_facts(result) | {"Cost": cost_sentence(result.spent), "Stopped because": result.stop_reason}
+    blocks.append(fenced("\n".join(f"{name}: {value}" for name, value in facts.items())))
+    for heading, module, changes in changes_by_module(result):
+        blocks += f"## `{heading}`", fenced(module.instruction)
+        for change in changes:
             effect = f", worth {interval(change.effect)} on the search's rows" if change.effect else ""
             blocks += f"Change{effect}:", fenced(change.description)
     rounds = [

@@ -36,15 +36,17 @@ def register(run: Run, result: Result) -> Registration:
     }
     for section, settings in (("budget", spec.budget), ("search", spec.search)):
         params |= {f"{section}.{name}": value for name, value in settings if value is not None}
-    metrics = [(name, value, r.number) for r in result.rounds for name, value in r if name not in ("number", "best")]
+    metrics = [(name, value, r.number) for r in result.rounds for name, value in r if isinstance(value, float)]
     final = {"baseline_score": result.baseline.score, "best_score": result.best.score}
     final |= {f"gain_{name}": value for name, value in result.gain} | {
         f"spent_{name}": value for name, value in result.spent
     }
+    final |= {f"best_{m.kind}": m.after for m in result.objectives if m.kind in ("mean", "cost")}
     texts = {
-        f"prompts/{title}/{name}.txt": module.instruction
+        f"prompts/{title}{f'-part-{number}' if number else ''}/{name}.txt": module.instruction
         for title, program in (("baseline", result.baseline), ("best", result.best))
-        for name, module in program.modules.items()
+        for number, (_, part) in enumerate(program.parts)
+        for name, module in part.modules.items()
     }
     entry = Entry(
         run_id=run.id,
@@ -55,7 +57,7 @@ def register(run: Run, result: Result) -> Registration:
         texts=texts | {"report.md": render(result)},
         verdict=result.verdict,
         score=result.best.score,
-        held_out_id=digest(result.held_out_id, spec.metric),
+        held_out_id=digest(result.held_out_id, spec.metric, spec.model_dump(include={"robust", "cost_limit"})),
     )
     version, champion = Registry(run.home).register(entry)
     return Registration(model=f"models:/{spec.name}/{version}", champion=champion)

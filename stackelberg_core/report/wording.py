@@ -1,6 +1,10 @@
 """The sentences that the terminal and the report share."""
 
-from stackelberg_core.search.result import Gain, Result, Spent
+from collections.abc import Iterator
+from operator import attrgetter
+
+from stackelberg_core.program.module import Module
+from stackelberg_core.search.result import Gain, KeptChange, Measure, Result, Spent
 
 
 def interval(gain: Gain) -> str:
@@ -9,8 +13,14 @@ def interval(gain: Gain) -> str:
 
 def verdict_sentence(result: Result) -> str:
     rows = f"{result.held_out_rows:,} held-out rows"
+    better = "better in the worst case" if _of_kind(result, "move") else "better"
     if result.verdict == "improved":
-        return f"The new program is better: on {rows}, the whole interval of its gain is above zero."
+        return f"The new program is {better}: on {rows}, the whole interval of its gain is above zero."
+    if result.challenger_over_limit and result.cost_limit:
+        found = "the challenger" if result.challenger_gain else "it, like all that the search found,"
+        return f"Your program stays as it is: on {rows}, {found} costs more than the limit."
+    if result.verdict == "inconclusive" and result.gain.mean <= 0:
+        return f"The new program keeps to the cost limit, which yours does not. It is not {better} on {rows}."
     if result.verdict == "inconclusive":
         return f"The new program is ahead on {rows}, but that could be luck. More rows or budget would settle it."
     if gain := result.challenger_gain:
@@ -21,6 +31,34 @@ def verdict_sentence(result: Result) -> str:
 def gain_sentence(result: Result) -> str:
     text = f"{interval(result.gain)}, {100 * result.confidence:.4g}% interval"
     return text + (f", tightened because this is look {result.look} at these rows" if result.look > 1 else "")
+
+
+def score_facts(result: Result) -> dict[str, str]:
+    """The verdict's figures, and those of the spec's other objectives."""
+    moves = _of_kind(result, "move")
+    facts = {"Before": f"{result.baseline.score:.3f}", "After": f"{result.best.score:.3f}"}
+    for side in ("before", "after") if moves else ():
+        facts[side.title()] += f" in the worst case ({min(moves, key=attrgetter(side)).name})"
+    facts |= {"Gain": gain_sentence(result)} if result.changes else {}
+    for measure in result.objectives:
+        change = f"{measure.before:.3f} to {measure.after:.3f} on {measure.rows:,} rows"
+        if measure.kind == "cost":
+            change = f"{measure.before:,.4g} to {measure.after:,.4g} {measure.name} (limit {result.cost_limit:,.4g})"
+        titles = {"mean": "Ordinary input", "own": f"Payoff of {measure.name}", "cost": "Cost a row"}
+        facts[titles.get(measure.kind, f"Move {measure.name}")] = change
+    return facts
+
+
+def changes_by_module(result: Result) -> Iterator[tuple[str, Module, list[KeptChange]]]:
+    """A heading for each module of each part of the best program, with the module and its changes."""
+    for number, (share, part) in enumerate(result.best.parts):
+        for name, module in part.modules.items():
+            heading = f"{name}, on {share:.1%} of inputs" if result.best.mixture else name
+            yield heading, module, [c for c in result.changes if (c.part, c.module) == (number, name)]
+
+
+def _of_kind(result: Result, kind: str) -> list[Measure]:
+    return [measure for measure in result.objectives if measure.kind == kind]
 
 
 def rewrites_sentence(result: Result) -> str:

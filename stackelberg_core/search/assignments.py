@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -40,9 +40,19 @@ def proposal_gains(state: SearchState, beliefs: Beliefs) -> list[float]:
 
 def lasting_failures(beliefs: Beliefs, best: Genome) -> list[Failure]:
     """Failures under the best options, weighed by the chance that the best candidate fails there too."""
+    own = [
+        replace(failure, pattern="the output fell short of its own metric", suspects=(name,))
+        for name, its in beliefs.own.items()
+        if beliefs.space.baseline.modules[name].metric
+        for failure in lasting_failures(its, best)
+    ]
     options, passing = beliefs.space.options_in(best), beliefs.forecast([best])[0][0]
     alike = (o for o in beliefs.space.observations if beliefs.space.options_in(o.genome) == options)
-    return failures_among(beliefs.space, alike, lambda row: 1 - passing[beliefs.units[row, options]])
+    shared = failures_among(
+        beliefs.space, alike, lambda row: (1 - passing[beliefs.units[row, options]]) * beliefs.attention[row]
+    )
+    elsewhere = {failure.suspects[0] for failure in own}
+    return own + [replace(f, suspects=tuple(s for s in f.suspects if s not in elsewhere)) for f in shared]
 
 
 def assign(run: Run, state: SearchState, failures: list[Failure], rng: np.random.Generator) -> list[Assignment]:

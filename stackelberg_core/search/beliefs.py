@@ -12,11 +12,12 @@ from stackelberg_core.payoff.clashes import screen_clashes
 from stackelberg_core.payoff.edits import EditData, EditPosterior
 from stackelberg_core.payoff.linear import LinearPosterior
 from stackelberg_core.payoff.surface import Choices, Floats, Slot, Surface
+from stackelberg_core.search.adversary import AS_GIVEN
 from stackelberg_core.search.evidence import unit_scale
 from stackelberg_core.search.forms import reshaping_edits
 from stackelberg_core.search.sentences import words_of
 from stackelberg_core.search.space import Space
-from stackelberg_core.search.state import Genome, Proposal
+from stackelberg_core.search.state import Genome, Mixed, Proposal
 
 DRAWS = 128
 _OVERLAP = 0.8  # what a repeated proposal counts for when all were shown one row, and may all be about it
@@ -29,37 +30,65 @@ Unit = tuple[int, Genome]  # a row under one choice of options
 
 
 class Beliefs:
-    def __init__(self, space: Space, proposals: Sequence[Proposal], seed: int) -> None:
-        self.space, self._generator = space, torch.Generator().manual_seed(seed)
+    moves: tuple[str, ...]
+
+    def __init__(self, space: Space, proposals: Sequence[Proposal], seed: int, paying: str | None = None) -> None:
+        """`paying` names a module whose token penalty is taken off net values."""
+        self.space, self.generator = space, torch.Generator().manual_seed(seed)
         self._edit_ids, self._option_ids = list(space.edits), list(space.options)
-        seen = [o for o in space.observations if o.signal is not None]
+        self.seen = seen = [o for o in space.observations if o.signal is not None]
         self._low, self._range = unit_scale(seen)
         signal = ((torch.tensor([o.signal for o in seen], dtype=torch.float64) - self._low) / self._range).clamp(0, 1)
-        chosen = torch.from_numpy(self.encode([o.genome for o in seen]))
+        self.signal, self.moves = signal, (AS_GIVEN,)
+        self.own: dict[str, Beliefs] = {}  # of modules with an objective of their own
+        chosen = torch.from_numpy(self.space.encode([o.genome for o in seen]))
         self.reshaping = reshaping_edits(space)
         self.units: dict[Unit, int] = {}
         unit = torch.tensor([self.units.setdefault((o.row, space.options_in(o.genome)), len(self.units)) for o in seen])
         self._fit_edits(proposals, unit, signal, chosen[:, self._edit_ids])
         self._fit_options(torch.tensor([o.row for o in seen]), signal, chosen)
-        self._costs = _TOKEN_COST * np.array([space.added_tokens(index) for index in range(len(space.changes))])
-        self._costs += _CHANGE_COST
-
-    def encode(self, genomes: Sequence[Genome]) -> Choices:
-        chosen = np.zeros((len(genomes), len(self.space.changes)), dtype=bool)
-        for row, genome in zip(chosen, genomes, strict=True):
-            row[list(genome)] = True
-        return chosen
+        penalty = space.baseline.modules[paying].token_penalty / 1000 / self._range if paying else 0.0
+        prices = np.array([_TOKEN_COST + penalty * (change.module == paying) for change in space.changes])
+        self._costs = prices * [space.added_tokens(index) for index in range(len(space.changes))] + _CHANGE_COST
+        self._floor = -np.inf if penalty else 0.001  # below zero, a penalty still ranks candidates
 
     def values(self, genomes: Sequence[Genome], *, net: bool = False) -> Floats:
         """[draws, candidates], from 0 to 1. `net` takes off what their changes cost."""
-        chosen = self.encode(genomes)
+        return np.asarray(self.by_move(genomes, net=net).min(2))
+
+    def by_move(self, genomes: Sequence[Genome], *, net: bool = False) -> Floats:
+        """[draws, candidates, the adversary's moves]."""
+        chosen = self.space.encode(genomes)
         edits = (
             self._edits.values(chosen[:, self._edit_ids])
             - net * chosen[:, self._edit_ids] @ self._costs[self._edit_ids]
         )
         options = self._options.values(chosen[:, self._option_ids])
         options -= net * chosen[:, self._option_ids] @ self._costs[self._option_ids]
-        return np.asarray(np.maximum(self._base[:, None] + options + self._unedited * np.expm1(edits), 0.001))
+        values: Floats = self._base[:, None] + options + self._unedited * np.expm1(edits)
+        return values.clip(self._floor)[:, :, None]
+
+    def own_values(self, genomes: Sequence[Genome]) -> dict[str, Floats]:
+        """Net values to each module that has an objective of its own."""
+        return {}
+
+    def mixture(self, genomes: Sequence[Genome], single: Genome) -> Mixed:
+        """A mixture of `genomes` that beats `single`. Against one objective, none does."""
+        return ()
+
+    @property
+    def contenders(self) -> list[Genome]:
+        """Candidates that belong in the payoff table, though no draw may favour them."""
+        return []
+
+    @cached_property
+    def attention(self) -> Floats:
+        """[rows]: how much each matters, up to 1."""
+        return np.ones(len(self.space.rows))
+
+    @cached_property
+    def row_order(self) -> Sequence[int]:
+        return range(len(self.space.rows))
 
     def in_metric_units(self, values: Floats) -> Floats:
         return np.asarray(self._low + self._range * values.clip(0, 1))
@@ -67,18 +96,23 @@ class Beliefs:
     @cached_property
     def optima(self) -> list[Genome]:
         """The best candidate under the posterior mean, then the best under each draw."""
+        chosen = self.choices(np.zeros((DRAWS + 1, len(self.space.changes))))
+        return [self.within_limits(tuple(row.nonzero()[0].tolist())) for row in chosen]
+
+    def choices(self, tilt: Floats) -> Choices:
+        """[1 + draws, changes]: the best set for the mean and each draw, where each change is worth `tilt` more."""
         slots: dict[tuple[str, str], list[int]] = {}
         for position, option in enumerate(self.space.options.values()):
             slots.setdefault((option.module, option.kind), []).append(position)
         blocks: list[list[Slot]] = [[slots[a], slots[b]] for a, b in product(slots, slots) if self._leads(a[0], b[0])]
         clashing = [[int(edit)] for edit in np.unique(self._edits.pairs)]
         chosen = np.zeros((DRAWS + 1, len(self.space.changes)), dtype=bool)
-        for surface, ids, groups in (
-            (self._edits, self._edit_ids, [clashing] if clashing else []),
-            (self._options, self._option_ids, [[slot] for slot in slots.values()] + blocks),
+        for surface, ids, unit, groups in (
+            (self._edits, self._edit_ids, self._unedited, [clashing] if clashing else []),
+            (self._options, self._option_ids, 1.0, [[slot] for slot in slots.values()] + blocks),
         ):
-            chosen[:, ids] = surface.with_mean_first().best(self._costs[ids], groups)
-        return [self.within_limits(tuple(row.nonzero()[0].tolist())) for row in chosen]
+            chosen[:, ids] = surface.with_mean_first().best(self._costs[ids] - tilt[:, ids] / unit, groups)
+        return chosen
 
     def within_limits(self, genome: Genome) -> Genome:
         """Drops the least valuable edits of an instruction until it meets its constraints."""
@@ -100,9 +134,17 @@ class Beliefs:
         """[candidates, units]: the chance of passing, and the value of finding out."""
         effects = self.edit_effects
         regret = np.maximum(effects, 0).mean(0) - np.maximum(effects.mean(0), 0)
-        present = torch.from_numpy(self.encode(genomes)[:, self._edit_ids])
+        present = torch.from_numpy(self.space.encode(genomes)[:, self._edit_ids])
         passing, teaching = self._posterior.forecast(present, torch.from_numpy(regret))
         return passing.numpy(), teaching.numpy()
+
+    def option_traits(self) -> tuple[torch.Tensor, list[int]]:
+        """[options, traits], and each trait's family. An option's effect is its kind's, its family's and its own."""
+        options = self.space.options.values()
+        traits = [[(1, o.module, o.kind), (2, o.module, o.author), (3, "", str(at))] for at, o in enumerate(options)]
+        names = sorted({trait for own in traits for trait in own})
+        loadings = torch.tensor([[name in own for name in names] for own in traits], dtype=torch.float64)
+        return loadings.view(len(traits), len(names)), [name[0] for name in names]
 
     def _leads(self, leader: str, follower: str) -> bool:
         return leader in self.space.baseline.graph.reads[follower]
@@ -144,7 +186,7 @@ class Beliefs:
                 clashes=clashes,
             )
         )
-        main, together = self._posterior.draw(DRAWS, self._generator)
+        main, together = self._posterior.draw(DRAWS, self.generator)
         self._edits = Surface(main.numpy(), clashes.numpy(), together.numpy())
 
     def _fit_options(self, row: torch.Tensor, signal: torch.Tensor, chosen: torch.Tensor) -> None:
@@ -157,15 +199,12 @@ class Beliefs:
             self._base = np.full(DRAWS, self._unedited if self._edit_ids else float(signal.mean()))
             self._options = Surface(np.zeros((DRAWS, 0)), pairs, np.zeros((DRAWS, 0)))
             return
-        # An option's effect is that of its kind, plus its family's, plus its own.
-        traits = [[(1, o.module, o.kind), (2, o.module, o.author), (3, "", str(at))] for at, o in enumerate(options)]
-        names = sorted({trait for own in traits for trait in own})
-        loadings = torch.tensor([[name in own for name in names] for own in traits], dtype=torch.float64)
+        loadings, families = self.option_traits()
         taken = chosen[:, self._option_ids].double()
         columns = [torch.ones_like(signal)[:, None], taken @ loadings, taken[:, pairs[:, 0]] * taken[:, pairs[:, 1]]]
         columns.append(chosen[:, self._edit_ids].double())
-        family = torch.tensor([0, *(name[0] for name in names), *[4] * len(pairs), *[5] * len(self._edit_ids)])
-        draws = LinearPosterior(row, signal, torch.cat(columns, 1), family, _SPREADS).draw(DRAWS, self._generator)
+        family = torch.tensor([0, *families, *[4] * len(pairs), *[5] * len(self._edit_ids)])
+        draws = LinearPosterior(row, signal, torch.cat(columns, 1), family, _SPREADS).draw(DRAWS, self.generator)
         base, effects, together, _ = draws.split([column.shape[1] for column in columns], dim=1)
         self._base = base[:, 0].numpy()
         self._options = Surface((effects @ loadings.T).numpy(), pairs, together.numpy())

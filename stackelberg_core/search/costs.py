@@ -47,16 +47,17 @@ class Costs:
                 self._reads[name] = max(self._reads[name], fmean(first) - _shared_tokens(module))
 
     def rollout(self, program: SystemCandidate) -> Usage:
-        return sum((self.step(program, name) for name in program.graph.players), Usage())
+        steps = (self.step(part, name) * share for share, part in program.parts for name in program.graph.players)
+        return sum(steps, Usage())
 
     def step(self, program: SystemCandidate, name: str) -> Usage:
-        """One module's call, and after the last module the judge's."""
+        """One module's call, and those of the judges of its output."""
         module = program.modules[name]
         own = self._reads[name] + _nearest_tokens(module)
         work = own + self._writes[name] * (1 if module.choices else _WRITING_EFFORT)
         usage = self._call(module.model, own + _shared_tokens(module), self._writes[name])
-        if program.metric == JUDGE and name == program.graph.output:
-            usage += self._like_past(JUDGE, sum(self._reads.values()) + 100, 10)
+        if judged := (program.metric == JUDGE and name == program.graph.output) + (module.metric == JUDGE):
+            usage += self._like_past(JUDGE, sum(self._reads.values()) + 100, 10) * judged
         return usage + Usage(seconds=self.rate * work)
 
     def setup(self, program: SystemCandidate) -> Usage:

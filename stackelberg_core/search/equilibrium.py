@@ -1,65 +1,18 @@
 """The solve stage: builds the payoff table, finds its equilibrium, and decides whether to go on."""
 
 import json
-from collections import Counter, defaultdict
-from itertools import product
+from collections import defaultdict
 from statistics import fmean
 
 import numpy as np
 
-from stackelberg_core.game.commitment import Game
 from stackelberg_core.payoff.surface import Floats
 from stackelberg_core.search.assignments import proposal_gains
 from stackelberg_core.search.beliefs import Beliefs
 from stackelberg_core.search.evidence import Observation, candidate_id
 from stackelberg_core.search.run import Run
-from stackelberg_core.search.state import Genome, Round, SearchState
-
-_MOST_CELLS, _MOST_STRATEGIES = 1024, 8
-_NEARLY_BEST = 0.01
-
-
-class PayoffTable:
-    """Each module's likeliest strategies against one another's. An option that was never run has no place here."""
-
-    def __init__(self, beliefs: Beliefs) -> None:
-        space = beliefs.space
-        self.players = tuple(space.tunable) or (space.baseline.graph.output,)
-        size = min(_MOST_STRATEGIES, int(_MOST_CELLS ** (1 / len(self.players)) + 1e-9))
-        self.strategies: list[list[Genome]] = []
-        for player in self.players:
-            own = [space.of_module(genome, player) for genome in beliefs.optima]
-            likeliest = (strategy for strategy, _ in Counter(own).most_common())
-            self.strategies.append(list(dict.fromkeys(filter(space.is_tried, [own[0], (), *likeliest])))[:size])
-        cells = [tuple(sorted(sum(cell, ()))) for cell in product(*self.strategies)]
-        self.draws = beliefs.values(cells, net=True).reshape(-1, *map(len, self.strategies))
-        self.game = Game(self.players, self.draws.mean(0))
-
-    def genome(self, cell: tuple[int, ...]) -> Genome:
-        return tuple(sorted(index for own, at in zip(self.strategies, cell, strict=True) for index in own[at]))
-
-    def stability(self, cell: tuple[int, ...]) -> float:
-        """The share of posterior draws in which no module gains a point by deviating."""
-        return float((np.max(list(self._deviations(cell).values()), axis=0) < _NEARLY_BEST).mean())
-
-    def deviation_gains(self, cell: tuple[int, ...]) -> dict[str, float]:
-        """What each module would gain by deviating if it knew the truth, once its followers have responded."""
-        return {player: float(gains.mean()) for player, gains in self._deviations(cell).items()}
-
-    def coupling(self) -> float:
-        """The largest part of a cell that separate effects of the modules (as factors) do not explain."""
-        log = np.log(self.game.payoffs)
-        axes = range(log.ndim)
-        separate = sum(log.mean(tuple(a for a in axes if a != axis), keepdims=True) - log.mean() for axis in axes)
-        return float(np.abs(self.game.payoffs - np.exp(log.mean() + separate)).max())
-
-    def _deviations(self, cell: tuple[int, ...]) -> dict[str, Floats]:
-        gains = {}
-        for axis, player in enumerate(self.players):
-            reachable = np.moveaxis(np.moveaxis(self.draws, 0, -1)[cell[:axis]], -1, 0)
-            responded = reachable.reshape(*reachable.shape[:2], -1).max(2)
-            gains[player] = responded.max(1) - responded[:, cell[axis]]
-        return gains
+from stackelberg_core.search.state import Genome, Mixed, Round, SearchState
+from stackelberg_core.search.table import PayoffTable
 
 
 def solve(run: Run, state: SearchState) -> SearchState:
@@ -68,11 +21,14 @@ def solve(run: Run, state: SearchState) -> SearchState:
     table = PayoffTable(beliefs)
     cell = run.parts.equilibrium_finder.find_equilibrium(table.game).strategies
     best = table.genome(cell)
+    mixture = beliefs.mixture(table.reachable(), best) if run.spec.is_contested else ()
+    by_move = estimate_by_move(beliefs, mixture or ((best, 1.0),))
     values = beliefs.values([best, *beliefs.optima[1:]], net=True)
     record = Round(
         number=state.round,
         best=best,
-        estimate=estimate(beliefs, [best])[0],
+        mixture=mixture,
+        estimate=min(by_move.values()),
         stability=table.stability(cell),
         regret=float(np.maximum(values[:, 1:].diagonal() - values[:, 0], 0).mean()),
         coupling=table.coupling(),
@@ -81,6 +37,9 @@ def solve(run: Run, state: SearchState) -> SearchState:
     )
     game = {"players": table.players, "strategies": table.strategies, "payoffs": table.game.payoffs.round(4).tolist()}
     game |= {"equilibrium": cell, "deviation_gains": table.deviation_gains(cell)}
+    game |= {"own_payoffs": {name: payoffs.round(4).tolist() for name, payoffs in table.game.own.items()}}
+    game |= {"commitment": [{"candidate_id": candidate_id(g), "share": share} for g, share in record.commitment]}
+    game |= {"moves": by_move, "worst_move": min(by_move, key=by_move.__getitem__)}
     row = record.model_dump() | {"round": state.round, "value": record.estimate, "candidate_id": candidate_id(best)}
     run.tables.write("equilibria", f"{state.round:03}", [row | {"game": json.dumps(game)}])
     run.announce(f"round {state.round} solved", record.estimate)
@@ -91,13 +50,23 @@ def solve(run: Run, state: SearchState) -> SearchState:
 
 
 def estimate(beliefs: Beliefs, genomes: list[Genome]) -> list[float]:
-    """Expected scores on the search's rows, with the smoothing of the signal taken out again."""
+    """Expected scores on the search's rows, against the adversary if there is one."""
+    return list(map(float, _expected_scores(beliefs, genomes).min(1)))
+
+
+def estimate_by_move(beliefs: Beliefs, commitment: Mixed) -> dict[str, float]:
+    genomes, shares = zip(*commitment, strict=True)
+    return dict(zip(beliefs.moves, (shares @ _expected_scores(beliefs, list(genomes))).tolist(), strict=True))
+
+
+def _expected_scores(beliefs: Beliefs, genomes: list[Genome]) -> Floats:
+    """[candidates, moves], with the smoothing of the signal taken out again."""
     space, gaps = beliefs.space, defaultdict(list)
     for seen in space.observations:
         if seen.score is not None and seen.signal is not None:
             gaps[space.options_in(seen.genome)].append(seen.score - seen.signal)
-    shift = [fmean(gaps[space.options_in(genome)] or [0]) for genome in genomes]
-    return list(map(float, beliefs.in_metric_units(beliefs.values(genomes).mean(0) + shift)))
+    shift = [[fmean(gaps[space.options_in(genome)] or [0])] for genome in genomes]
+    return beliefs.in_metric_units(beliefs.by_move(genomes).mean(0) + shift)
 
 
 def by_candidate(observations: list[Observation]) -> dict[Genome, list[Observation]]:

@@ -101,12 +101,13 @@ async def observe(
         raise UserError(
             f"The evaluator returned {len(rollouts)} rollouts for {len(indices)} rows. Return one for each."
         )
-    return [
-        Observation(
-            index, genome, rollout.trace, rollout.score, _signal(program, rows[index], rollout), rollout.feedback
-        )
-        for index, rollout in zip(indices, rollouts, strict=True)
-    ]
+    observations = []
+    given = [(rows[index], rollout) for index, rollout in zip(indices, rollouts, strict=True)]
+    own = await run.own_scorers.score_all([(rollout.trace, row) for row, rollout in given], run.gateway)
+    for index, (row, rollout), scores in zip(indices, given, own, strict=True):
+        signal = _signal(program, row, rollout)
+        observations.append(Observation(index, genome, rollout.trace, rollout.score, signal, rollout.feedback, scores))
+    return observations
 
 
 def _signal(program: SystemCandidate, row: Row, rollout: Rollout) -> float | None:

@@ -2,11 +2,12 @@
 
 import json
 import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from stackelberg_core.hashing import digest
+from stackelberg_core.metrics.builtin import Score
 from stackelberg_core.models.budget import Usage
 from stackelberg_core.models.gateway import Call
 from stackelberg_core.program.executor import Step, Trace
@@ -22,6 +23,7 @@ class Observation:
     score: float | None
     signal: float | None  # what the search learns from; -inf where the program was at fault
     feedback: str
+    own: Mapping[str, Score] = field(default_factory=dict)  # for modules with a metric of their own
 
     @property
     def tokens(self) -> int:
@@ -104,13 +106,16 @@ def _row(observation: Observation) -> dict[str, Any]:
         "score": observation.score,
         "signal": observation.signal,
         "feedback": observation.feedback,
+        "own_scores": json.dumps({name: score._asdict() for name, score in observation.own.items()}),
     }
 
 
 def _observation(row: dict[str, Any]) -> Observation:
     steps = {name: Step(**s | {"logprobs": tuple(s["logprobs"])}) for name, s in json.loads(row["steps"]).items()}
     trace = Trace(steps, row["answer"], row["error"])
-    return Observation(row["row_index"], tuple(row["changes"]), trace, row["score"], row["signal"], row["feedback"])
+    own = {name: Score(**score) for name, score in json.loads(row["own_scores"]).items()}
+    scores = row["score"], row["signal"], row["feedback"], own
+    return Observation(row["row_index"], tuple(row["changes"]), trace, *scores)
 
 
 def unit_scale(observations: Sequence[Observation]) -> tuple[float, float]:

@@ -23,7 +23,10 @@ def effect_of(beliefs: Beliefs, best: Genome, index: int) -> Gain:
 
 
 def record_changes(run: Run, state: SearchState, beliefs: Beliefs, kept: Genome) -> dict[int, Gain]:
-    effects = {index: effect_of(beliefs, state.best, index) for index in range(len(state.changes))}
+    def host(index: int) -> Genome:
+        return next((genome for genome, _ in state.commitment if index in genome), state.best)
+
+    effects = {index: effect_of(beliefs, host(index), index) for index in range(len(state.changes))}
     rows = [
         change.model_dump(include={"module", "kind", "author", "round"})
         | {"change_id": index, "description": beliefs.space.describe(index), "kept": index in kept}
@@ -38,7 +41,7 @@ def record_changes(run: Run, state: SearchState, beliefs: Beliefs, kept: Genome)
 def record_candidates(run: Run, state: SearchState, beliefs: Beliefs) -> list[Tradeoff]:
     """Returns the Pareto front of estimated score against predicted tokens a row, cheapest first."""
     costs, seen = run.plan(state).costs, by_candidate(list(beliefs.space.observations))
-    genomes = list(dict.fromkeys([*seen, state.best]))
+    genomes = list(dict.fromkeys([*seen, state.best, *(genome for genome, _ in state.commitment)]))
     rows = []
     for genome, value in zip(genomes, estimate(beliefs, genomes), strict=True):
         scores = [o.score for o in seen.get(genome, []) if o.score is not None]

@@ -85,7 +85,7 @@ def diagnose(program: SystemCandidate, row: Row, observation: Observation) -> tu
 def blame(failures: Sequence[Failure]) -> Counter[str]:
     shares: Counter[str] = Counter()
     for failure in failures:
-        shares.update(dict.fromkeys(failure.suspects, failure.weight / len(failure.suspects)))
+        shares.update({name: failure.weight / len(failure.suspects) for name in failure.suspects})
     return shares
 
 
@@ -108,12 +108,12 @@ def pick_failures(
 
 
 def as_case(program: SystemCandidate, module: str, row: Row, failure: Failure) -> Case:
-    trace = failure.observation.trace
+    trace, is_judged_alone = failure.observation.trace, bool(program.modules[module].metric)
     return Case(
         input=trace.message(program.modules[module], row),
         output=trace.steps[module].output,
-        answer=trace.answer or "",
-        expected=row[program.target],
+        answer=trace.steps[module].output if is_judged_alone else trace.answer or "",
+        expected=row.get(module, "") if is_judged_alone and module != program.graph.output else row[program.target],
         feedback=failure.observation.feedback or trace.error or "",
         pattern=failure.pattern,
         row=row,

@@ -20,15 +20,17 @@ async def verify(run: Run, state: SearchState) -> Result:
     beliefs = run.beliefs(state)
     front = record_candidates(run, state, beliefs)
     outcome = await compare(run, state)
-    kept = () if outcome.verdict == "unchanged" else outcome.genome
-    best, effects = outcome.challenger if kept else run.baseline, record_changes(run, state, beliefs, kept)
+    kept = () if outcome.verdict == "unchanged" else outcome.genomes
+    best, effects = outcome.challenger if kept else run.baseline, record_changes(run, state, beliefs, sum(kept, ()))
     changes = [
-        KeptChange(module=state.changes[i].module, description=beliefs.space.describe(i), effect=effects[i])
-        for i in kept
-        if i != CALIBRATION
+        KeptChange(part=part, module=best.graph.output, description="calibrated labels", effect=None)
+        if i == CALIBRATION
+        else KeptChange(
+            part=part, module=state.changes[i].module, description=beliefs.space.describe(i), effect=effects[i]
+        )
+        for part, genome in enumerate(kept)
+        for i in sorted(genome, key=lambda i: i == CALIBRATION)
     ]
-    if CALIBRATION in kept:
-        changes.append(KeptChange(module=best.graph.output, description="calibrated labels", effect=None))
     for name, content in program_files(best).items():
         write_atomically(run.folder / "program" / name, content)
     row_ids = run.rows.held_out_ids
@@ -41,7 +43,10 @@ async def verify(run: Run, state: SearchState) -> Result:
         gain=outcome.gain if outcome.gain and kept else Gain(),
         challenger_gain=outcome.gain,
         confidence=outcome.confidence,
-        held_out_rows=len(outcome.rows),
+        held_out_rows=outcome.rows,
+        objectives=tuple(m if kept else m.model_copy(update={"after": m.before}) for m in outcome.measures),
+        cost_limit=run.spec.cost_limit.amount if run.spec.cost_limit else None,
+        challenger_over_limit=not outcome.within_limit[1],
         held_out_id=digest([(i, row[best.target]) for i, row in zip(row_ids, run.rows.held_out, strict=True)]),
         look=outcome.look,
         changes=tuple(changes),
@@ -71,10 +76,12 @@ def _spent(run: Run) -> Spent:
 def _record(run: Run, result: Result) -> None:
     prompts = [
         {"program": title, "module": name, "instruction": module.instruction, "template": module.template}
-        | {"demos": len(module.demos), "nearest": module.nearest}
+        | {"demos": len(module.demos), "nearest": module.nearest, "part": number, "share": share}
         for title, program in (("baseline", result.baseline), ("best", result.best))
-        for name, module in program.modules.items()
+        for number, (share, part) in enumerate(program.parts)
+        for name, module in part.modules.items()
     ]
+    run.tables.write("objectives", "all", [measure.model_dump() for measure in result.objectives])
     run.tables.write("prompts", "all", prompts)
     row = result.model_dump(include={"verdict", "stop_reason", "program", "held_out_rows", "look"})
     row |= {"name": run.spec.name, "metric": run.spec.metric, "seed": run.spec.seed, "rounds": len(result.rounds)}

@@ -8,9 +8,11 @@ import polars as pl
 
 from stackelberg_core.datasets.checking import check_table
 from stackelberg_core.datasets.reading import parse_table, read_bytes
-from stackelberg_core.datasets.rows import Row
-from stackelberg_core.datasets.splits import HELD_OUT, KEY, Part, split
+from stackelberg_core.datasets.rows import HELD_OUT, KEY, Row
+from stackelberg_core.datasets.splits import Part, split
 from stackelberg_core.errors import UserError
+from stackelberg_core.metrics.names import function_of
+from stackelberg_core.search.adversary import AS_GIVEN, Adversary
 from stackelberg_core.search.spec import Spec, needs_of
 
 # Rows come in the order of a hash, so the first so many are a fair sample. No real budget reaches more.
@@ -27,11 +29,20 @@ class DataFile:
 class Rows:
     search: list[Row]
     held_out: list[Row]
+    shares: Mapping[str, float]  # of ordinary input, for each of the adversary's moves
 
     @classmethod
-    def of(cls, table: pl.DataFrame) -> Self:
+    def of(cls, table: pl.DataFrame, spec: Spec) -> Self:
+        if spec.robust:
+            adversary = Adversary(spec, table)
+            sides = adversary.rows(MOST_SEARCH_ROWS, held_out=False), adversary.rows(MOST_HELD_OUT_ROWS, held_out=True)
+            return cls(*sides, adversary.shares)
         search, held_out = (table.filter(pl.col(HELD_OUT) == sealed).drop(HELD_OUT) for sealed in (False, True))
-        return cls([*search.head(MOST_SEARCH_ROWS).to_dicts()], [*held_out.head(MOST_HELD_OUT_ROWS).to_dicts()])
+        return cls(
+            [*search.head(MOST_SEARCH_ROWS).to_dicts()],
+            [*held_out.head(MOST_HELD_OUT_ROWS).to_dicts()],
+            {AS_GIVEN: 1.0},
+        )
 
     @property
     def search_ids(self) -> list[str]:
@@ -50,8 +61,10 @@ def fetch_files(spec: Spec) -> dict[str, DataFile]:
 
 def columns_of(spec: Spec) -> tuple[list[str], list[str]]:
     """The columns that the data must have, and those that it may have: labels for the other modules."""
-    needed = [*spec.graph.columns, spec.target, *filter(None, [spec.group])]
-    return needed, [name for name in spec.modules if name != spec.graph.output]
+    others = {name: module.metric for name, module in spec.modules.items() if name != spec.graph.output}
+    labelled = [name for name, metric in others.items() if metric and not function_of(metric)]
+    named = filter(None, [spec.group, spec.robust.slice if spec.robust else None])
+    return [*spec.graph.columns, spec.target, *named, *labelled], list(others)
 
 
 def read_parts(spec: Spec, files: Mapping[str, DataFile]) -> dict[str, Part]:

@@ -52,7 +52,7 @@ class Reflect(_Rewriter):
     reads_failures = True
 
     def task(self, candidate: SystemCandidate, feedback: Feedback) -> str:
-        is_last = feedback.module == candidate.graph.output
+        is_last = feedback.module == candidate.graph.output or bool(candidate.modules[feedback.module].metric)
         cases = [_show(number, case, is_last=is_last) for number, case in enumerate(feedback.cases, 1)]
         patterns = [f"- {pattern} ({count} times)" for pattern, count in feedback.patterns.items()]
         common = ["\n".join(["Common failures:", *patterns])] if patterns else []
@@ -129,7 +129,7 @@ def _setting(candidate: SystemCandidate, feedback: Feedback) -> str:
 def _show(number: int, case: Case, *, is_last: bool) -> str:
     lines = {"Input": _clip(case.input, _INPUT_CHARACTERS), "Output": case.output}
     lines |= {} if is_last else {"The program's answer": case.answer}
-    lines |= {"Expected answer": case.expected} | ({"Feedback": case.feedback} if case.feedback else {})
+    lines |= {title: text for title, text in (("Expected answer", case.expected), ("Feedback", case.feedback)) if text}
     shown = (
         f"{title}: {text if title == 'Input' else _clip(text, _OUTPUT_CHARACTERS)}" for title, text in lines.items()
     )

@@ -10,8 +10,7 @@ from pydantic import ValidationError
 
 from stackelberg_core.datasets.rows import as_text
 from stackelberg_core.errors import UserError
-from stackelberg_core.game.commitment import BaseEquilibriumFinder
-from stackelberg_core.metrics.names import beside
+from stackelberg_core.game.chain import BaseEquilibriumFinder
 from stackelberg_core.program.module import Module
 from stackelberg_core.search.breeding import mutate
 from stackelberg_core.search.checkpoints import checkpoint, finished, resume
@@ -49,9 +48,7 @@ class StackelbergOptimizer:
         else:
             self._rows = DataFile("train_data.json", json.dumps(list(train_data), default=as_text).encode())
         try:
-            self.spec = Spec.model_validate(
-                settings | {"modules": modules, "metric": beside(settings["metric"], Path.cwd())}
-            )
+            self.spec = Spec.model_validate(settings | {"modules": modules}).with_metrics_beside(Path.cwd())
         except ValidationError as error:
             raise UserError(explain(error)) from None
         given: dict[str, Any] = {"mutators": mutators, "evaluator": evaluator, "equilibrium_finder": equilibrium_finder}

@@ -1,11 +1,12 @@
 """Strategies beyond wording: fixed demos, nearest demos, demos from successful traces, and other settings."""
 
 from collections import defaultdict
-from itertools import accumulate, zip_longest
+from itertools import accumulate, product, zip_longest
 from statistics import fmean
 
 import numpy as np
 
+from stackelberg_core.search.adversary import is_perturbed
 from stackelberg_core.search.evidence import unit_scale
 from stackelberg_core.search.space import Space, demo_tokens
 from stackelberg_core.search.state import Example, Genome, Option
@@ -33,25 +34,35 @@ def setting_options(space: Space) -> list[Option]:
 def demo_options(space: Space, best: Genome, most: int, number: int, rng: np.random.Generator) -> list[Option]:
     """A first spread of sizes for each source of demos, and later the neighbours of the option that leads."""
     made: list[Option] = []
+    perturbed = {index for index, row in enumerate(space.rows) if is_perturbed(row)}
+    sources = list(product((True, False), (True, False) if perturbed else (False,)))
     for name in space.tunable:
         module = space.baseline.modules[name]
         known = [option for option in space.options.values() if (option.module, option.kind) == (name, "demos")]
         leader = next((space.options[i] for i in space.options_in(best) if space.options[i] in known), None)
         room = most - len(module.demos) - module.nearest
-        for labelled in (True, False) if room > 0 and len(known) < _MOST_OPTIONS else ():
-            pool = _pool(space, name, best, labelled=labelled)
+        for source in sources if room > 0 and len(known) < _MOST_OPTIONS else ():
+            pool = [e for e in _pool(space, name, best, labelled=source[0]) if source[1] or e.row not in perturbed]
             wanted = []
-            if not any(option.examples[0].labelled == labelled for option in known):
+            if source not in map(_source, known):
                 wanted = [(size, True) for size in _FIRST_NEAREST] + [(size, False) for size in _FIRST_FIXED]
-            elif leader and leader.examples[0].labelled == labelled:
+            elif leader and _source(leader) == source:
                 size = leader.nearest or len(leader.examples)
                 wanted = [(other, bool(leader.nearest)) for other in (size, 2 * size, (size + 1) // 2)]
             for size, nearest in wanted if len(pool) > 1 else ():
-                option = _option(space, name, pool, min(size, room), nearest, number, rng)
+                author = (
+                    ("nearest" if nearest else "fixed") + " bootstrapped" * (not source[0]) + " perturbed" * source[1]
+                )
+                blank = Option(kind="demos", module=name, round=number, author=author, perturbed=source[1])
+                option = _filled(space, blank, pool, min(size, room), nearest, rng)
                 if option and not any(_alike(option, other, leader) for other in known):
                     known.append(option)
                     made.append(option)
     return made
+
+
+def _source(option: Option) -> tuple[bool, bool]:
+    return option.examples[0].labelled, option.perturbed
 
 
 def _alike(new: Option, old: Option, leader: Option | None) -> bool:
@@ -62,18 +73,17 @@ def _alike(new: Option, old: Option, leader: Option | None) -> bool:
     return bool(new.nearest) or old is not leader or new.examples == old.examples
 
 
-def _option(
-    space: Space, name: str, pool: list[Example], size: int, nearest: bool, number: int, rng: np.random.Generator
+def _filled(
+    space: Space, blank: Option, pool: list[Example], size: int, nearest: bool, rng: np.random.Generator
 ) -> Option | None:
-    demos = {example: space.demo(name, example) for example in pool}
+    demos = {example: space.demo(blank.module, example) for example in pool}
     fitting = [example for example in pool if demo_tokens(demos[example]) <= _PROMPT_TOKENS / 2]
     if len(fitting) < 2:
         return None
-    author = ("nearest" if nearest else "fixed") + ("" if pool[0].labelled else " bootstrapped")
     if nearest:
         affordable = int(_PROMPT_TOKENS / 2 / fmean(demo_tokens(demos[example]) for example in fitting))
         size = min(size, affordable, len(fitting) // 2)
-        return Option(kind="demos", module=name, round=number, author=author, examples=tuple(fitting), nearest=size)
+        return blank.model_copy(update={"examples": tuple(fitting), "nearest": size})
     # Taking one of each answer in turn keeps a model from learning that one label is the usual one.
     by_answer = defaultdict(list)
     for index in rng.permutation(len(fitting)):
@@ -84,7 +94,7 @@ def _option(
     totals = accumulate(demo_tokens(demos[example]) for example in spread)
     chosen = [example for example, total in zip(spread, totals, strict=True) if total <= _PROMPT_TOKENS]
     examples = tuple(chosen[index] for index in rng.permutation(len(chosen)))
-    return Option(kind="demos", module=name, round=number, author=author, examples=examples)
+    return blank.model_copy(update={"examples": examples})
 
 
 def _pool(space: Space, name: str, best: Genome, *, labelled: bool) -> list[Example]:

@@ -30,6 +30,7 @@ class Plan:
     costs: Costs
     baseline: SystemCandidate
     held_out_rows: int
+    moves: int
 
     def rollout(self, program: SystemCandidate) -> float:
         return self.budget.share(self.costs.rollout(program))
@@ -55,12 +56,15 @@ class Plan:
     def check_affordable(self, spec: Spec) -> None:
         """Refuses, before anything is spent, a budget that cannot be enforced or cannot find anything."""
         for name, model in spec.models.items():
-            if spec.budget.usd and cost_usd(model, 1, 1) is None:
+            if (spec.budget.usd or (spec.cost_limit and spec.cost_limit.usd)) and cost_usd(model, 1, 1) is None:
                 raise UserError(
-                    f"models.{name}: the price of {model.id} is unknown, so a usd budget cannot be kept. "
-                    "Give it a price, such as {input: 0.5, output: 2}, or set a budget in calls or tokens."
+                    f"models.{name}: the price of {model.id} is unknown, so a limit in usd cannot be kept. "
+                    "Give it a price, such as {input: 0.5, output: 2}, or set limits in calls or tokens."
                 )
-        least = self.costs.rollout(self.baseline) * _FEWEST_ROLLOUTS + self.costs.reflection() * _FEWEST_REFLECTIONS
+        least = (
+            self.costs.rollout(self.baseline) * _FEWEST_ROLLOUTS * self.moves
+            + self.costs.reflection() * _FEWEST_REFLECTIONS
+        )
         for unit in ("calls", "tokens", "usd"):
             if (limit := getattr(spec.budget, unit)) and limit < (needed := getattr(least, unit)):
                 enough = f"{needed * 1.005:.3g}" if unit == "usd" else math.ceil(needed)

@@ -4,7 +4,9 @@ import json
 
 import polars as pl
 
-from stackelberg_core.datasets.splits import KEY, Part
+from stackelberg_core.datasets.rows import KEY
+from stackelberg_core.datasets.splits import Part
+from stackelberg_core.search.adversary import move_of
 from stackelberg_core.search.intake import check_parts, read_parts, split_parts
 from stackelberg_core.search.options import setting_options
 from stackelberg_core.search.run import Run
@@ -29,8 +31,10 @@ async def validate(run: Run, splits: list[str]) -> int:
     write_parquet(run.folder / "rows.parquet", table)
     run.plan(SearchState()).check_affordable(run.spec)
     await run.parts.evaluator.scorer.check(run.rows.search[0])
+    await run.own_scorers.check(run.rows.search[0])
     listed = [
         {"row_id": row[KEY], "expected": row[run.spec.target], "held_out": rows is run.rows.held_out}
+        | {"move": move_of(row)}
         | {"inputs": json.dumps({column: row[column] for column in run.spec.graph.columns}, ensure_ascii=False)}
         for rows in (run.rows.search, run.rows.held_out)
         for row in rows

@@ -11,7 +11,7 @@ Verdict = Literal["improved", "inconclusive", "unchanged"]
 
 class ScoredProgram(SystemCandidate):
     score: float
-    """On the held-out rows."""
+    """On the held-out rows. Against an adversary, under its best move."""
 
 
 class Gain(Record):
@@ -27,9 +27,20 @@ class Spent(Record):
     seconds: float
 
 
+class Measure(Record):
+    """On the held-out rows: the score under a move or on ordinary input, a module's own payoff, or the cost."""
+
+    kind: Literal["move", "mean", "own", "cost"]
+    name: str
+    rows: int
+    before: float
+    after: float
+
+
 class KeptChange(Record):
     """Its effect is estimated on the search's rows, with all other kept changes in place."""
 
+    part: int = 0  # of a mixture
     module: str
     description: str
     effect: Gain | None
@@ -51,6 +62,9 @@ class Result(Record):
     gain: Gain  # of `best` over the baseline
     challenger_gain: Gain | None  # also where the challenger lost
     confidence: float
+    objectives: tuple[Measure, ...]
+    cost_limit: float | None
+    challenger_over_limit: bool
     held_out_rows: int
     held_out_id: str
     look: int
@@ -65,6 +79,7 @@ class Result(Record):
     def summary(self) -> dict[str, Any]:
         """Everything but the pools of demos and the models' settings, as JSON values."""
         modules = {"__all__": {"instruction", "template", "demos", "nearest", "calibration", "model"}}
-        shown = {"score": True, "modules": modules}
+        shown: dict[str, Any] = {"score": True, "modules": modules}
+        shown["mixture"] = {"seed": True, "others": {"__all__": {"share": True, "modules": modules}}}
         fields: dict[str, Any] = dict.fromkeys(type(self).model_fields, True) | {"baseline": shown, "best": shown}
         return self.model_dump(mode="json", include=fields)

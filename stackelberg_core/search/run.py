@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from filelock import AsyncFileLock
 
-from stackelberg_core.game.commitment import BackwardInduction, BaseEquilibriumFinder
+from stackelberg_core.game.chain import BackwardInduction, BaseEquilibriumFinder
 from stackelberg_core.hashing import digest, seed_of
 from stackelberg_core.metrics.names import function_of
 from stackelberg_core.models.budget import Account, Budget, Usage
@@ -23,6 +23,7 @@ from stackelberg_core.search.costs import Costs
 from stackelberg_core.search.evaluator import BaseEvaluator, Evaluator
 from stackelberg_core.search.evidence import Evidence
 from stackelberg_core.search.intake import DataFile, Rows
+from stackelberg_core.search.interests import OwnScorers
 from stackelberg_core.search.mutators import BaseMutator, default_mutators
 from stackelberg_core.search.plan import RESERVE, Plan, effective_budget
 from stackelberg_core.search.space import Space
@@ -81,17 +82,19 @@ class Run:
             models, cache = self.spec.language_models(), ReplyCache(self.home.cache)
             async with Gateway(models, cache, account, self._on_call) as self.gateway:
                 self.parts.evaluator.attach(self.baseline, self.gateway)
+                self.own_scorers = OwnScorers(self.baseline)
                 yield self
 
     @cached_property
     def rows(self) -> Rows:
-        return Rows.of(pl.read_parquet(self.folder / "rows.parquet", glob=False))
+        return Rows.of(pl.read_parquet(self.folder / "rows.parquet", glob=False), self.spec)
 
     def space(self, state: SearchState) -> Space:
         return Space(self.baseline, state.changes, self.rows.search, self.evidence.observations)
 
     def beliefs(self, state: SearchState) -> "Beliefs":
         from stackelberg_core.search.beliefs import Beliefs
+        from stackelberg_core.search.contest import ContestedBeliefs
 
         known = len(self.evidence.observations), len(state.changes), len(state.proposals)
         if (
@@ -99,7 +102,12 @@ class Run:
             or self._beliefs[0] != known
             or self._beliefs[1].space.observations is not self.evidence.observations
         ):
-            self._beliefs = known, Beliefs(self.space(state), state.proposals, seed_of(self.spec.seed, known))
+            given = self.space(state), state.proposals, seed_of(self.spec.seed, known)
+            contested = self.spec.is_contested
+            self._beliefs = (
+                known,
+                ContestedBeliefs(*given, self.spec, self.plan(state)) if contested else Beliefs(*given),
+            )
         return self._beliefs[1]
 
     @cached_property
@@ -108,7 +116,7 @@ class Run:
 
     def plan(self, state: SearchState) -> Plan:
         costs = Costs(self.baseline, self.rows.search, self.evidence.calls, state)
-        return Plan(self.budget, costs, self.baseline, len(self.rows.held_out))
+        return Plan(self.budget, costs, self.baseline, len(self.rows.held_out), len(self.rows.shares))
 
     def budget_used(self) -> float:
         """By the answers used, and by whatever was billed and lost beyond the reserve."""
@@ -134,9 +142,10 @@ class Run:
     def _fingerprint(self) -> str:
         delivery = {"concurrency", "timeout", "api_key_env", "cache_gb"}  # these change no answer
         settings = self.spec.model_dump(mode="json", exclude={"data": True, "models": {"__all__": delivery}})
-        if function := function_of(self.spec.metric):
-            with suppress(OSError):  # the scorer reports a missing file
-                settings["metric"] = hashlib.sha256(function[0].read_bytes()).hexdigest(), function[1]
+        for scored in (settings, *settings["modules"].values()):
+            if function := function_of(scored["metric"] or ""):
+                with suppress(OSError):  # the scorer reports a missing file
+                    scored["metric"] = hashlib.sha256(function[0].read_bytes()).hexdigest(), function[1]
         data = {name: hashlib.sha256(file.content).hexdigest() for name, file in self.files.items()}
         weights = [model.fingerprint() for model in self.spec.models.values()]
         parts = [*self.parts.mutators, self.parts.evaluator, self.parts.equilibrium_finder]

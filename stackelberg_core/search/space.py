@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from functools import cache, cached_property
 
-from stackelberg_core.datasets.rows import Row
-from stackelberg_core.datasets.splits import SOURCE
+import numpy as np
+from numpy.typing import NDArray
+
+from stackelberg_core.datasets.rows import SOURCE, Row
 from stackelberg_core.program.candidate import SystemCandidate
 from stackelberg_core.program.executor import Trace
 from stackelberg_core.program.module import Demo, Module
@@ -41,6 +43,13 @@ class Space:
         self.options = {index: change for index, change in enumerate(changes) if isinstance(change, Option)}
         self.tunable = [name for name in baseline.graph.players if not baseline.modules[name].constraints.frozen]
         self.program, self.demos, self.sentences = cache(self._program), cache(self._demos), cache(self._sentences)
+
+    def encode(self, genomes: Sequence[Genome]) -> NDArray[np.bool_]:
+        """[candidates, changes]."""
+        chosen = np.zeros((len(genomes), len(self.changes)), dtype=bool)
+        for row, genome in zip(chosen, genomes, strict=True):
+            row[list(genome)] = True
+        return chosen
 
     def of_module(self, genome: Genome, module: str) -> Genome:
         return tuple(index for index in genome if self.changes[index].module == module)
@@ -118,6 +127,7 @@ class Space:
                 f"{name}: {value}" for name, value in change.settings.model_dump(exclude_none=True).items()
             )
         kind = "demos" if change.examples[0].labelled else "bootstrapped demos"
+        kind += ", some perturbed" * change.perturbed
         count = len(change.examples)
         return f"the {change.nearest} nearest of {count} {kind}" if change.nearest else f"{count} fixed {kind}"
 

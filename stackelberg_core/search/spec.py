@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import yaml
-from pydantic import ConfigDict, Discriminator, Field, Tag, ValidationError, model_validator
+from pydantic import ConfigDict, Discriminator, Field, Tag, ValidationError, field_validator, model_validator
 
 from stackelberg_core.datasets.checking import Needs
+from stackelberg_core.datasets.perturbations import Perturbation
 from stackelberg_core.datasets.reading import decode, read_bytes
+from stackelberg_core.datasets.rows import fold
 from stackelberg_core.errors import UserError, did_you_mean
 from stackelberg_core.metrics.names import beside
 from stackelberg_core.models.budget import Budget
@@ -26,6 +28,49 @@ class Splits(Settings):
     """Sealed for the verdict. Without it, a quarter of the other rows is."""
 
 
+class Robust(Settings):
+    """An adversary, who sees the program and then picks whichever of these is worst for it."""
+
+    slice: str | None = None
+    """A column. The adversary may pick the rows that have any one of its values."""
+    perturb: tuple[Perturbation, ...] = ()
+    """The adversary may change every input in one of these ways."""
+    column: str | None = None
+    """The input that it changes. The default is the one with the most text."""
+
+    @field_validator("perturb", mode="before")
+    @classmethod
+    def _accept_one(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _check_some_move(self) -> Self:
+        if not (self.slice or self.perturb):
+            raise ValueError("give the adversary a move: a column as slice, or a list as perturb.")
+        return self
+
+
+class CostLimit(Settings):
+    """The most that the program may cost on a row, on average."""
+
+    usd: float | None = Field(None, gt=0)
+    tokens: float | None = Field(None, gt=0)
+
+    @model_validator(mode="after")
+    def _check_one_unit(self) -> Self:
+        if bool(self.usd) == bool(self.tokens):
+            raise ValueError("give either usd or tokens.")
+        return self
+
+    @property
+    def unit(self) -> str:
+        return "usd" if self.usd else "tokens"
+
+    @property
+    def amount(self) -> float:
+        return self.usd or self.tokens or 0.0
+
+
 class SearchSettings(Settings):
     demos: int = Field(40, ge=0, le=1000)
     """The most worked examples in a module's prompt. 0 turns them off."""
@@ -39,6 +84,8 @@ class SearchSettings(Settings):
     """Rounds between checkpoints."""
     convergence_threshold: float = Field(0.003, ge=0)
     """The search stops once neither more evidence nor new edits promise this much."""
+    mixtures: bool = True
+    """With `robust` or `cost_limit`, the result may be several programs that share the inputs at random."""
 
 
 class OptimizerConfig(Task):
@@ -47,6 +94,8 @@ class OptimizerConfig(Task):
     budget: Budget = Budget(calls=2000)
     seed: int = Field(0, ge=0, lt=2**63)
     search: SearchSettings = SearchSettings()
+    robust: Robust | None = None
+    cost_limit: CostLimit | None = None
 
 
 Data = Annotated[
@@ -68,6 +117,25 @@ class Spec(SystemCandidate, OptimizerConfig):
         for name in self.models.keys() - used:
             raise ValueError(f"models.{name} has no role and no module names it. {did_you_mean(name, _ROLES)}")
         return self
+
+    @model_validator(mode="after")
+    def _check_objectives(self) -> Self:
+        if self.mixture:
+            raise ValueError("mixture is for saved programs: the search starts from one program. Remove it.")
+        if self.robust and (column := self.robust.column) and fold(column) not in map(fold, self.graph.columns):
+            raise ValueError(f"robust.column: no template reads {column!r}. {did_you_mean(column, self.graph.columns)}")
+        return self
+
+    @property
+    def is_contested(self) -> bool:
+        """Whether the game is more than a search for the best cell of one table."""
+        return bool(self.robust or self.cost_limit or any(m.metric or m.token_penalty for m in self.modules.values()))
+
+    def with_metrics_beside(self, folder: Path) -> Self:
+        spec = self.model_copy(update={"metric": beside(self.metric, folder)})
+        for name, module in self.modules.items():
+            spec = spec.with_module(name, metric=module.metric and beside(module.metric, folder))
+        return spec
 
     @property
     def program(self) -> SystemCandidate:
@@ -114,8 +182,8 @@ def _anchored(spec: Spec, folder: Path) -> Spec:
         for name, model in spec.models.items()
         if model.is_local and (local := folder / Path(model.name).expanduser()).is_dir()
     }
-    changes = {"data": Splits(**files) if files else None, "metric": beside(spec.metric, folder)}
-    return spec.model_copy(update=changes | {"models": spec.models | models})
+    changes = {"data": Splits(**files) if files else None, "models": spec.models | models}
+    return spec.model_copy(update=changes).with_metrics_beside(folder)
 
 
 class _TextLoader(yaml.SafeLoader):

@@ -10,6 +10,8 @@ FORMAT = 1
 
 Genome = tuple[int, ...]
 """A candidate, as the sorted indices of the changes that it makes to the spec's program."""
+Mixed = tuple[tuple[Genome, float], ...]
+"""Candidates with their shares, the largest first."""
 
 
 class Record(BaseModel):
@@ -45,6 +47,7 @@ class Option(Record):
     author: str  # the family that it belongs to
     examples: tuple[Example, ...] = ()
     nearest: int = 0
+    perturbed: bool = False  # whether the examples include rows that the adversary has changed
     settings: Alternative | None = None
 
 
@@ -66,12 +69,17 @@ class Proposal(Record):
 class Round(Record):
     number: int
     best: Genome
+    mixture: Mixed = ()  # where one beats `best`
     estimate: float
     stability: float
     regret: float
     coupling: float
     diversity: float
     budget_used: float
+
+    @property
+    def commitment(self) -> Mixed:
+        return self.mixture or ((self.best, 1.0),)
 
 
 class SearchState(Record):
@@ -91,6 +99,10 @@ class SearchState(Record):
     @property
     def best(self) -> Genome:
         return self.history[-1].best if self.history else ()
+
+    @property
+    def commitment(self) -> Mixed:
+        return self.history[-1].commitment
 
     def but(self, **changes: object) -> "SearchState":
         return self.model_copy(update=changes)

@@ -1,22 +1,22 @@
 """The verify stage: the one look at the held-out rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from statistics import fmean
 
 import numpy as np
 
-from stackelberg_core.datasets.splits import SOURCE
 from stackelberg_core.errors import ContextError, ModelError
 from stackelberg_core.hashing import digest
 from stackelberg_core.payoff.calibration import calibrate
-from stackelberg_core.payoff.interval import level_for_look, paired_interval
-from stackelberg_core.program.candidate import SystemCandidate
+from stackelberg_core.payoff.interval import level_for_look
+from stackelberg_core.program.candidate import Mixture, Part, SystemCandidate
 from stackelberg_core.program.executor import OUT_OF_BUDGET, gather
+from stackelberg_core.search.comparison import Scores, mean_cost, own_objectives
+from stackelberg_core.search.equilibrium import estimate_by_move
 from stackelberg_core.search.evaluation import observe
 from stackelberg_core.search.evidence import Observation, unit_scale
 from stackelberg_core.search.plan import RESERVE
-from stackelberg_core.search.result import Gain, Verdict
+from stackelberg_core.search.result import Gain, Measure, Verdict
 from stackelberg_core.search.run import Run
 from stackelberg_core.search.space import Space
 from stackelberg_core.search.state import Genome, SearchState
@@ -25,61 +25,87 @@ from stackelberg_core.store.ledger import record_look
 CALIBRATION = -1  # stands in a genome for the one change that is fitted rather than searched for
 _PAIRS_AT_ONCE = 2048
 _PAIRS_AT_ONCE_AGAINST_THE_CLOCK = 48  # so that a deadline cuts few pairs in half
+_ROUNDING = 1 + 1e-9
+
+Entrant = tuple[SystemCandidate, tuple[Genome, ...]]
 
 
 @dataclass(frozen=True)
 class Comparison:
     challenger: SystemCandidate
-    genome: Genome
-    rows: list[int]
+    genomes: tuple[Genome, ...]  # of its parts
+    rows: int
     before: float
     after: float
     gain: Gain | None  # None when the search found nothing to challenge with
+    measures: list[Measure]
+    within_limit: tuple[bool, bool]  # the incumbent, and the challenger
     look: int
     confidence: float
 
     @property
     def verdict(self) -> Verdict:
-        if self.gain is None or self.gain.mean <= 1e-12:
+        """A program over the cost limit is out of the race, whatever its score."""
+        if self.gain is None or not self.within_limit[1] or (self.gain.mean <= 1e-12 and self.within_limit[0]):
             return "unchanged"
         return "improved" if self.gain.low > 0 else "inconclusive"
 
 
 async def compare(run: Run, state: SearchState) -> Comparison:
-    challenger, genome = _calibrated(run.space(state), state.best)
-    plan = run.plan(state)
+    challenger, genomes = _challenger(run, state)
+    plan, is_new = run.plan(state), any(genomes)
     affordable = int(
         (1 - RESERVE * (not run.spec.budget.minutes) - run.budget_used()) / plan.budget.share(plan.pair(challenger))
         + 1e-9
     )
-    row_ids = run.rows.held_out_ids[: max(1, min(plan.verdict_rows(challenger), affordable))]
-    entrants = {(): run.baseline} | {genome: challenger}
-    described = [program.model_dump(mode="json", include={"modules"}) for program in entrants.values()]
+    row_ids = run.rows.held_out_ids[: max(plan.moves, min(plan.verdict_rows(challenger), affordable))]
+    entrants: list[Entrant] = [(run.baseline, ((),)), *[(challenger, genomes)] * is_new]
+    described = [program.model_dump(mode="json", include={"modules", "mixture"}) for program, _ in entrants]
     models = [model.fingerprint() for model in run.baseline.models.values()]
-    look = record_look(run.home, run.id, digest(described, models, row_ids), row_ids) if genome else 0
+    originals = list(dict.fromkeys(row_id.partition(":")[0] for row_id in row_ids))  # of perturbed rows too
+    look = record_look(run.home, run.id, digest(described, models, row_ids), originals) if is_new else 0
     pairs = await _run_pairs(run, state, entrants, len(row_ids))
-    worst, reach = unit_scale(run.evidence.observations + [side for pair in pairs for side in pair])
-    before, after = ([worst if o.score is None else o.score for o in side] for side in zip(*pairs, strict=True))
-    rows, level, gain = [old.row for old, _ in pairs], level_for_look(max(look, 1)), None
-    if genome:
-        differences = np.subtract(after, before).tolist()
-        low, high = paired_interval(differences, [run.rows.held_out[row][SOURCE] for row in rows], reach, level)
-        gain = Gain(mean=fmean(differences), low=low, high=high)
-    return Comparison(challenger, genome, rows, fmean(before), fmean(after), gain, look, 1 - level)
+    scores = Scores(run.rows, pairs, *unit_scale(run.evidence.observations + [o for pair in pairs for o in pair]))
+    level, gain = level_for_look(max(look, 1)), None
+    if is_new:
+        estimates = (estimate_by_move(run.beliefs(state), mixed) for mixed in ((((), 1.0),), state.commitment))
+        against_incumbent, against_challenger = (min(own, key=own.__getitem__) for own in estimates)
+        gain = scores.gain(against_incumbent, against_challenger, level)
+    measures = [*scores.moves, scores.mean()] if run.spec.robust else []
+    measures += own_objectives(run.baseline, pairs)
+    within_limit = True, True
+    if limit := run.spec.cost_limit:
+        before, after = (
+            mean_cost(program, run.rows.held_out, side, limit)
+            for program, side in zip((run.baseline, challenger), zip(*pairs, strict=True), strict=True)
+        )
+        measures.append(Measure(kind="cost", name=limit.unit, rows=len(pairs), before=before, after=after))
+        within_limit = before <= limit.amount * _ROUNDING, after <= limit.amount * _ROUNDING
+    figures = len(pairs), scores.before, scores.after, gain
+    return Comparison(challenger, genomes, *figures, measures, within_limit, look, 1 - level)
+
+
+def _challenger(run: Run, state: SearchState) -> Entrant:
+    space = run.space(state)
+    (program, *others), genomes = zip(*(_calibrated(space, genome) for genome, _ in state.commitment), strict=True)
+    parts = [Part(share=s, modules=other.modules) for other, (_, s) in zip(others, state.commitment[1:], strict=True)]
+    mixture = Mixture(seed=run.spec.seed, others=tuple(parts)) if parts else None
+    return program.model_copy(update={"mixture": mixture}), genomes
 
 
 def _calibrated(space: Space, best: Genome) -> tuple[SystemCandidate, Genome]:
     """The best candidate, with its labels calibrated if its rollouts show that this helps."""
     program = space.program(best)
     output = program.graph.output
-    choices = program.modules[output].choices
+    module = program.modules[output]
+    choices = module.choices
     alike = [
         o for o in space.observations if space.options_in(o.genome) == space.options_in(best) and o.score is not None
     ]
     # Of a row's rollouts, the one whose edits are closest to the best candidate's.
     closest = {o.row: o for o in sorted(alike, key=lambda o: -len(set(o.genome) ^ set(best)))}
     scored = {row: step.logprobs for row, o in closest.items() if (step := o.trace.steps.get(output)) and step.logprobs}
-    if program.metric != "exact_match" or output not in space.tunable or program.modules[output].calibration:
+    if program.metric != "exact_match" or output not in space.tunable or module.calibration or module.metric:
         return program, best
     labels = np.array([choices.index(space.rows[row][program.target]) for row in scored])
     if (bias := calibrate(np.array(list(scored.values())), labels)) is None:
@@ -89,12 +115,14 @@ def _calibrated(space: Space, best: Genome) -> tuple[SystemCandidate, Genome]:
 
 
 async def _run_pairs(
-    run: Run, state: SearchState, entrants: dict[Genome, SystemCandidate], count: int
+    run: Run, state: SearchState, entrants: list[Entrant], count: int
 ) -> list[tuple[Observation, Observation]]:
     """The incumbent's and the challenger's rollout on each row where neither was cut off by an outage or the budget."""
 
-    async def enter(indices: range, genome: Genome) -> list[Observation]:
-        return await observe(run, entrants[genome], genome, run.rows.held_out, indices)
+    async def enter(indices: range, entrant: Entrant) -> list[Observation]:
+        (program, genomes), rows = entrant, run.rows.held_out
+        seen = await observe(run, program, (), rows, indices)
+        return [replace(o, genome=genomes[program.part_for(rows[o.row])]) for o in seen]
 
     run.parts.evaluator.purpose = "verdict"
     size = _PAIRS_AT_ONCE_AGAINST_THE_CLOCK if run.spec.budget.minutes else _PAIRS_AT_ONCE

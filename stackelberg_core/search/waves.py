@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from functools import cache
 from itertools import cycle
 
+from stackelberg_core.datasets.rows import SOURCE
 from stackelberg_core.models.budget import Usage
 from stackelberg_core.payoff.weak_spots import MOST_ROLLOUTS
 from stackelberg_core.search.beliefs import Beliefs
@@ -47,11 +48,11 @@ class _Group:
 
     def __init__(self, beliefs: Beliefs, members: list[Genome], new_share: float) -> None:
         space, options = beliefs.space, beliefs.space.options_in(members[0])
-        in_prompt = {e.row for i in options if not space.options[i].nearest for e in space.options[i].examples}
+        in_prompt = {demo.source for i in options if not space.options[i].nearest for demo in space.demos(i)}
         done = {(seen.genome, seen.row) for seen in space.observations if space.options_in(seen.genome) == options}
         times = Counter(row for _, row in done)
         # New rows go in order, so that options meet on the same ones.
-        new_rows = [row for row in range(len(space.rows)) if row not in times and row not in in_prompt]
+        new_rows = [row for row in beliefs.row_order if row not in times and space.rows[row][SOURCE] not in in_prompt]
         self._new = list(zip(cycle([genome for genome in members if genome in beliefs.optima] or members), new_rows))
         self._new_share, ranked = new_share, []
         # A known row goes to the candidate that would teach most there.
@@ -62,7 +63,9 @@ class _Group:
                 trials = [(teaching[at, unit], at) for at, genome in enumerate(members) if (genome, row) not in done]
                 if trials:
                     value, at = max(trials)
-                    ranked.append((-value * (0.3 if count >= MOST_ROLLOUTS else 1), row, members[at]))
+                    ranked.append(
+                        (-value * beliefs.attention[row] * (0.3 if count >= MOST_ROLLOUTS else 1), row, members[at])
+                    )
         self._repeats = [(genome, row) for _, row, genome in sorted(ranked)]
 
     def take(self, count: int) -> list[tuple[Genome, int]]:

@@ -14,7 +14,7 @@ TABLES: dict[str, dict[str, str]] = {
         DOUBLE="baseline_score best_score gain gain_low gain_high usd seconds",
         BIGINT="held_out_rows look rounds calls tokens seed",
     ),
-    "rows": _columns(VARCHAR="run_id row_id inputs expected", BOOLEAN="held_out"),
+    "rows": _columns(VARCHAR="run_id row_id inputs expected move", BOOLEAN="held_out"),
     "candidates": _columns(
         VARCHAR="run_id candidate_id",
         BIGINT="round rollouts",
@@ -22,7 +22,7 @@ TABLES: dict[str, dict[str, str]] = {
         DOUBLE="estimate mean_score tokens",
     ),
     "rollouts": _columns(
-        VARCHAR="run_id candidate_id row_id split answer feedback error steps",
+        VARCHAR="run_id candidate_id row_id split answer feedback error steps own_scores",
         BIGINT="round row_index tokens",
         BIGINT_LIST="changes",
         DOUBLE="score signal",
@@ -44,6 +44,9 @@ TABLES: dict[str, dict[str, str]] = {
         DOUBLE="effect effect_low effect_high",
         BOOLEAN="kept",
     ),
-    "prompts": _columns(VARCHAR="run_id program module instruction template", BIGINT="demos nearest"),
+    "prompts": _columns(
+        VARCHAR="run_id program module instruction template", BIGINT="part demos nearest", DOUBLE="share"
+    ),
+    "objectives": _columns(VARCHAR="run_id kind name", BIGINT="rows", DOUBLE="before after"),
     "looks": _columns(VARCHAR="run_id comparison row_id"),
 }

@@ -1,29 +1,11 @@
 """The commands that need no Prefect, through the real entry point."""
 
 import json
-import sys
 from pathlib import Path
 
 import pytest
 import yaml
 from shop import rows
-
-from stackelberg_app.cli import main
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["stackelberg", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        out, err = capsys.readouterr()
-        assert ended.value.code == status, err
-        return err if status == 2 else json.loads(out) if "--json" in arguments else out
-
-    return run
 
 
 @pytest.mark.parametrize(

@@ -34,8 +34,22 @@ async def test_spec_and_metric_examples(tmp_path):
     assert (await Scorer(f"{tmp_path / 'score.py'}:fn", "answer", []).score("a", {"answer": "a b"}, None)).value == 0
 
 
+def test_game_examples(cli, tmp_path):
+    (tmp_path / "game.json").write_text(*blocks("games.md", "json"))
+    assert cli("solve", "game.json", "--json")["value"] == 3.5
+    exec(*blocks("games.md", "python"))
+
+
+def test_objective_examples(tmp_path):
+    (tmp_path / "spec.yaml").write_text("".join(blocks("objectives.md", "yaml")))
+    spec = load_spec(tmp_path / "spec.yaml")
+    assert (len(spec.robust.perturb), spec.cost_limit.usd, spec.modules["reply"].token_penalty) == (4, 0.002, 0.5)
+    plain, robust = (load_spec(DOCS.parent / f"data/{name}.yaml") for name in ("plain", "robust"))
+    assert plain == robust.model_copy(update={"name": plain.name, "robust": None})
+
+
 async def test_sql_examples(optimize, sql):
-    await optimize()
+    await optimize(cost_limit={"tokens": 1000})
     assert all(sql(query) for query in blocks("results.md", "sql"))
     assert all(sql(f"SELECT * FROM {table}") for table in TABLES)
 

@@ -2,7 +2,8 @@ import pytest
 
 from stackelberg_core.datasets.checking import Needs, check_table
 from stackelberg_core.datasets.reading import from_records
-from stackelberg_core.datasets.splits import HELD_OUT, Part, split
+from stackelberg_core.datasets.rows import HELD_OUT
+from stackelberg_core.datasets.splits import Part, split
 from stackelberg_core.errors import UserError
 
 NEEDS = Needs(["input"], "answer")
