@@ -12,7 +12,7 @@ from stackelberg_core.store.home import Home
 
 
 @contextmanager
-def prefect_server(home: Home, meanwhile: Callable[[], None]) -> Iterator[None]:
+def prefect_server(home: Home, meanwhile: Callable[[], object]) -> Iterator[None]:
     """The one at `PREFECT_API_URL`, or else a temporary one on loopback whose records stay in the home.
 
     `meanwhile` runs while the server starts. Import Prefect only inside, since it reads its settings on import.
@@ -23,10 +23,15 @@ def prefect_server(home: Home, meanwhile: Callable[[], None]) -> Iterator[None]:
         os.environ.setdefault(f"PREFECT_{name}", "CRITICAL")
     if os.environ.get("PREFECT_API_URL"):
         meanwhile()
+        check_server()
         yield
         return
     password = f"stackelberg:{secrets.token_hex()}"  # other users of this machine can reach loopback too
-    os.environ |= {"PREFECT_HOME": str(home.prefect), "PREFECT_API_AUTH_STRING": password}
+    os.environ |= {
+        "PREFECT_HOME": str(home.prefect),
+        "PREFECT_API_AUTH_STRING": password,
+        "STACKELBERG_TEMPORARY_SERVER": "1",
+    }
     # -P keeps the user's own modules, such as a flows.py, from shadowing a library's.
     command = [sys.executable, "-P", "-m", "stackelberg_app.temporary_server", str(home.prefect / "start.lock")]
     environment = os.environ | {"PREFECT_SERVER_API_AUTH_STRING": password, "PREFECT_UI_ENABLED": "false"}
@@ -37,7 +42,11 @@ def prefect_server(home: Home, meanwhile: Callable[[], None]) -> Iterator[None]:
         )
     with server:
         assert server.stdout
-        meanwhile()
+        try:
+            meanwhile()
+        except BaseException:
+            server.kill()  # a mistake should not wait for it to start
+            raise
         if not (port := server.stdout.readline().strip()).isdigit():
             raise UserError(f"Prefect's temporary server did not start. See {log_path}.")
         os.environ["PREFECT_API_URL"] = f"http://127.0.0.1:{int(port)}/api"
@@ -46,6 +55,20 @@ def prefect_server(home: Home, meanwhile: Callable[[], None]) -> Iterator[None]:
         finally:
             _flush_events()
             del os.environ["PREFECT_API_URL"]
+
+
+def check_server() -> None:
+    import httpx
+    from prefect import get_client
+
+    try:
+        with get_client(sync_client=True) as client:
+            client.api_version()
+    except httpx.HTTPError as error:
+        raise UserError(
+            f"The Prefect server at PREFECT_API_URL cannot be used: {error}. Check PREFECT_API_AUTH_STRING or "
+            "PREFECT_API_KEY, or unset the address to use a temporary server."
+        ) from None
 
 
 def _flush_events() -> None:

@@ -65,11 +65,11 @@ VARIANTS = {
 
 
 def true_score(world, write_spec, rollouts, changes):
-    async def open_model(config):
+    async def open_model(_, config):
         return Simulated(world, "reflection" in config.id)
 
     with tempfile.TemporaryDirectory() as folder, ExitStack() as patches:
-        for name, stand_in in (changes | {"models.gateway._open": open_model}).items():
+        for name, stand_in in (changes | {"models.route.ThisProcess.open": open_model}).items():
             patches.enter_context(patch(f"stackelberg_core.{name}", stand_in))
         spec = write_spec(
             SimpleNamespace(world=world, server_port=1), Path(folder), rollouts * world.p.steps, world.seed

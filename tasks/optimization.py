@@ -4,8 +4,8 @@ from stackelberg_core.report import markdown, publishing
 from stackelberg_core.search import breeding, checkpoints, equilibrium, evaluation, finishing, preparation
 from stackelberg_tasks.stage import stage
 
-ingest = stage(preparation.ingest)
-validate = stage(preparation.validate)
+ingest = stage(preparation.ingest, cached=False)
+validate = stage(preparation.validate, cached=False)
 generate_population = stage(preparation.generate_population)
 mutate = stage(breeding.mutate)
 evaluate = stage(evaluation.evaluate)

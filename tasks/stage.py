@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
+from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints, overload
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 from pydantic import TypeAdapter
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from stackelberg_core.errors import UserError
 from stackelberg_core.hashing import digest
@@ -44,7 +45,9 @@ def stage(function: Callable[..., Any], *, cached: bool = True) -> Callable[...,
         options: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False}
         if cached:
             key = digest(function.__name__, run.id, run.home.tables_id, to_json(arguments).decode())
-            options = {"cache_key_fn": lambda *_: key, "result_storage": run.folder / "tasks", "persist_result": True}
+            folder = run.home.local / "runs" / run.id / "tasks"
+            options = {"cache_key_fn": lambda *_: key, "result_storage": folder, "persist_result": True}
+            _drop_if_cut(folder / key)
         as_task = task(
             name=function.__name__,
             description=function.__doc__,
@@ -57,6 +60,14 @@ def stage(function: Callable[..., Any], *, cached: bool = True) -> Callable[...,
         return output.validate_json(await as_task())
 
     return call
+
+
+def _drop_if_cut(file: Path) -> None:
+    """Prefect writes a result in place, and would fail for good on one that a crash or a full disk has cut."""
+    try:
+        from_json(file.read_bytes())
+    except (FileNotFoundError, ValueError):
+        file.unlink(missing_ok=True)
 
 
 def _may_pass(_task: Any, _task_run: Any, state: Any) -> bool:

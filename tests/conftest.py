@@ -1,6 +1,8 @@
 import json
+import logging
 import os
 import sys
+import uuid
 
 import pytest
 from hypothesis import settings
@@ -9,7 +11,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
-for name in ("PREFECT_API_URL", "MLFLOW_TRACKING_URI", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
+for name in (
+    "PREFECT_API_URL",
+    "MLFLOW_TRACKING_URI",
+    "AWS_PROFILE",
+    "AWS_SESSION_TOKEN",
+    *(n for n in os.environ if n.startswith("STACKELBERG_")),
+):
     os.environ.pop(name, None)
 
 
@@ -73,3 +81,37 @@ def cli(monkeypatch, capsys, tmp_path):
         return err if status == 2 else json.loads(out) if "--json" in arguments else out
 
     return run
+
+
+@pytest.fixture
+def redis(tmp_path, monkeypatch):
+    from servers import Redis
+
+    server = Redis(tmp_path)
+    monkeypatch.setenv("STACKELBERG_REDIS_URL", server.url)
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint():
+    from moto.server import ThreadedMotoServer
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    yield
+    server.stop()
+
+
+@pytest.fixture
+def bucket(s3_endpoint, tmp_path, monkeypatch):
+    """A new bucket's address. It holds the home, and this machine's part of that goes to a temporary folder."""
+    import boto3
+
+    name = f"bucket-{uuid.uuid4().hex}"
+    boto3.client("s3", region_name="us-east-1").create_bucket(Bucket=name)
+    monkeypatch.setenv("STACKELBERG_HOME", f"s3://{name}/home")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    return f"s3://{name}"

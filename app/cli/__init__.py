@@ -1,11 +1,13 @@
 """The `stackelberg` command. Each command imports what it needs when it runs, so that `--help` is instant."""
 
 import io
+import logging
 import sys
 
 import typer
 
-from stackelberg_app.cli import evaluate, init, optimize, run, solve, sql, validate
+from stackelberg_app.cli import deploy, evaluate, init, monitor, optimize, run, solve, sql, ui, validate
+from stackelberg_app.logs import start_logging
 from stackelberg_core.errors import UserError
 
 app = typer.Typer(
@@ -15,20 +17,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (init.init, validate.validate, optimize.optimize, evaluate.evaluate, run.run, sql.sql, solve.solve):
-    app.command()(command)
+for module in (init, validate, optimize, evaluate, run, sql, monitor, ui, deploy, solve):
+    app.command()(getattr(module, module.__name__.rpartition(".")[2]))
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not lose a paid result
+    start_logging()
     try:
         app()
-    except UserError as error:
-        from stackelberg_app.cli.output import printable
-
-        print(f"Error: {printable(error)}", file=sys.stderr)
-        sys.exit(2)
-    except OSError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(1)
+    except (UserError, OSError) as error:
+        logging.getLogger("stackelberg").error("%s", error)
+        sys.exit(2 if isinstance(error, UserError) else 1)

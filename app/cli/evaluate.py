@@ -1,35 +1,40 @@
-import sys
-from pathlib import Path
+import logging
 from typing import Annotated
 
 import typer
 
-from stackelberg_app.cli.output import AsJson, Program, UseCache, print_facts, print_json, printable
+from stackelberg_app.cli.output import AsJson, Program, UseCache, print_facts, print_json
 from stackelberg_core.errors import UserError
 
 
 def evaluate(
     program: Program,
     data: Annotated[str | None, typer.Option(help="A file of labelled rows.")] = None,
-    spec: Annotated[Path | None, typer.Option(help="Use this spec's held-out rows, and its adversary.")] = None,
+    spec: Annotated[str | None, typer.Option(help="Use this spec's held-out rows, and its adversary.")] = None,
     cache: UseCache = True,
     as_json: AsJson = False,
 ) -> None:
     """Score a program on a file, or on a spec's held-out rows."""
     import asyncio
 
-    from stackelberg_app.cli.gateway import gateway_for
     from stackelberg_core.search import scoring
     from stackelberg_core.search.loading import load_program
     from stackelberg_core.search.spec import load_spec
+    from stackelberg_core.store.audited import audited_gateway
+    from stackelberg_core.store.home import Home
 
     if bool(data) == bool(spec):
         raise UserError("Give either --data FILE or --spec SPEC.")
     loaded = load_program(program)
     rows = scoring.held_out_rows(loaded, load_spec(spec)) if spec else scoring.rows_of_file(loaded, str(data))
-    found = asyncio.run(scoring.score_rows(loaded, rows, gateway_for(loaded, cache=cache)))
+
+    async def score() -> scoring.Evaluation:
+        async with audited_gateway(Home.at(), loaded, "evaluate", cache=cache) as gateway:
+            return await scoring.score_rows(loaded, rows, gateway)
+
+    found = asyncio.run(score())
     for name, reason in list(found.failures.items())[:5]:
-        print(printable(f"{name} failed: {reason}"), file=sys.stderr)
+        logging.getLogger("stackelberg").warning("%s failed: %s", name, reason)
     moves, failed = found.moves if len(found.moves) > 1 else {}, len(found.failures)
     if as_json:
         print_json(

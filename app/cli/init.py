@@ -11,7 +11,7 @@ from stackelberg_core.errors import UserError
 
 
 def init(
-    data: Annotated[str, typer.Argument(help="A CSV, TSV, JSON, JSON Lines or Parquet file of labelled rows.")],
+    data: Annotated[str, typer.Argument(help="A CSV, Excel, JSON, JSON Lines or Parquet file of labelled rows.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="Where to write the spec.")] = Path("spec.yaml"),
     target: Annotated[str | None, typer.Option(help="The column of right answers. Guessed if absent.")] = None,
     inputs: Annotated[

@@ -1,32 +1,52 @@
-from pathlib import Path
+import os
+from typing import Annotated
 
-from stackelberg_app.cli.output import AsJson, print_json
+import typer
+
+from stackelberg_app.cli.output import AsJson, SpecPath, print_json
+from stackelberg_core.errors import UserError
 
 
-def optimize(spec: Path, as_json: AsJson = False) -> None:
+def optimize(
+    spec: SpecPath,
+    from_champion: Annotated[
+        bool, typer.Option("--from-champion", help="Start from the champion, and make the verdict against it.")
+    ] = False,
+    newest: Annotated[int | None, typer.Option(help="Use only this many rows: those that came last.")] = None,
+    workers: Annotated[
+        str | None, typer.Option(help="A number of local Dask workers, or tcp://scheduler:port.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """Search for a better program, check it on held-out rows, and register it. Run again, it resumes or reuses."""
     import asyncio
     from importlib import import_module
 
+    from pydantic import TypeAdapter, ValidationError
+
     from stackelberg_app.cli.progress import progress_bar
     from stackelberg_app.cli.summary import print_summary
     from stackelberg_app.prefect_server import prefect_server
+    from stackelberg_core.environment import Workers, environment
     from stackelberg_core.models.in_process import TORCH_THREAD, load_runner
     from stackelberg_core.report.markdown import report
     from stackelberg_core.report.publishing import Outcome, register
     from stackelberg_core.search.checkpoints import finished
-    from stackelberg_core.search.intake import fetch_files
+    from stackelberg_core.search.orders import Order
     from stackelberg_core.search.preview import preview
-    from stackelberg_core.search.run import Run
-    from stackelberg_core.search.spec import load_spec
-    from stackelberg_core.store.home import Home
 
-    loaded = load_spec(spec)
-    run = Run(loaded, fetch_files(loaded), Home.at())
+    try:
+        spread = environment().workers if workers is None else TypeAdapter(Workers).validate_python(workers)
+    except ValidationError:
+        raise UserError(f"--workers is {workers!r}. Give a number up to 256, or tcp://scheduler:port.") from None
+    run = Order(spec, from_champion, newest).run()
+    loaded = run.spec
 
     def prepare() -> None:
+        asyncio.run(preview(loaded, run.files))
         first = loaded.language_models()[loaded.modules[loaded.graph.order[0]].model]
-        if first.is_local:
+        # On a shared server the flow may have to wait for its GPU, and must not fill it before then.
+        if first.is_local and not spread and not os.environ.get("PREFECT_API_URL"):
             TORCH_THREAD.submit(load_runner, first).exception()  # a failure is reported when the model is called
         else:
             import_module("torch")
@@ -35,12 +55,11 @@ def optimize(spec: Path, as_json: AsJson = False) -> None:
     if reused := finished(run):
         outcome = Outcome(result=reused, registration=register(run, reused), report=report(run, reused))
     else:
-        asyncio.run(preview(loaded, run.files))
         with progress_bar() as show, prefect_server(run.home, meanwhile=prepare):
             from stackelberg_flows import optimize as flow
 
             flow.progress_listener.set(show)
-            outcome = asyncio.run(flow.optimize(str(spec.resolve()), str(run.home.root)))
+            outcome = asyncio.run(flow.optimize(spec, from_champion, newest, None, spread, str(run.home.root)))
     if as_json:
         print_json(outcome.summary() | {"reused": bool(reused)})
     else:

@@ -11,6 +11,9 @@ import typer
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Program = Annotated[str, typer.Argument(help="A spec, a saved program, or models:/name@alias.")]
+SpecPath = Annotated[str, typer.Argument(metavar="SPEC", help="A YAML file, or an s3:// address.")]
+Specs = Annotated[list[str] | None, typer.Argument(help="Specs to give deployments and schedules of their own.")]
+CsvPath = Annotated[str | None, typer.Option("--csv", help="Write the rows to this CSV file.")]
 UseCache = Annotated[bool, typer.Option("--cache/--no-cache", help="Reuse and keep the models' replies.")]
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

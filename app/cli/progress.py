@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.console import Console
 
-from stackelberg_core.search.run import Progress
+from stackelberg_app.logs import logs_are_json
+from stackelberg_core.search.progress import Progress
 
 
 def _figures(now: Progress) -> str:
@@ -16,7 +17,7 @@ def _figures(now: Progress) -> str:
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[Progress], None]]:
-    console = Console(stderr=True, highlight=False)
+    console = Console(stderr=True, highlight=False, quiet=logs_are_json())
     columns = bars.TextColumn("{task.description:<28}"), bars.BarColumn(14), bars.TextColumn("{task.fields[figures]}")
     options = {"console": console, "transient": True, "refresh_per_second": 2, "redirect_stdout": False}
     with bars.Progress(*columns, bars.TimeElapsedColumn(), disable=not console.is_terminal, **options) as bar:  # type: ignore[arg-type]

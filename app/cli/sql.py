@@ -2,19 +2,28 @@ from typing import Annotated
 
 import typer
 
-from stackelberg_app.cli.output import AsJson, print_json, printable
+from stackelberg_app.cli.output import AsJson, CsvPath, print_json, printable
 
 _MOST_SHOWN = 200
 
 
-def sql(query: Annotated[str, typer.Argument(help='Such as "SELECT * FROM runs".')], as_json: AsJson = False) -> None:
+def sql(
+    query: Annotated[str, typer.Argument(help='Such as "SELECT * FROM runs".')],
+    csv: CsvPath = None,
+    as_json: AsJson = False,
+) -> None:
     """Query the results with DuckDB: runs, candidates, rollouts, calls, equilibria, changes, prompts and more."""
     from stackelberg_core.store import sql as store
+    from stackelberg_core.store.export import write_csv
     from stackelberg_core.store.home import Home
 
     columns, rows = store.query(Home.at(), query)
+    if csv:
+        write_csv(csv, columns, rows)
     if as_json:
         return print_json({"rows": [dict(zip(columns, row, strict=True)) for row in rows]})
+    if csv:
+        return print(f"Wrote {len(rows):,} rows to {csv}.")
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table

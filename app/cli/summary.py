@@ -42,10 +42,10 @@ def print_summary(outcome: Outcome, *, reused: bool) -> None:
     facts |= {"Rewrites": rewrites_sentence(result)} if result.rewrites else {}
     facts |= {"Stopped": result.stop_reason, "Program": program, "Registered": outcome.registration.model + note}
     print()
-    print_facts(facts | {"Report": _short(str(outcome.report))})
+    print_facts(facts | {"Report": _short(outcome.report)})
     columns = result.best.graph.columns
     print(f"\nNext: stackelberg run {address} " + ('"your input"' if len(columns) == 1 else "--data rows.csv"))
 
 
 def _short(path: str) -> str:
-    return shlex.quote(min(path, os.path.relpath(path), key=len))
+    return shlex.quote(path if "://" in path else min(path, os.path.relpath(path), key=len))

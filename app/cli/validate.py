@@ -1,13 +1,12 @@
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from stackelberg_app.cli.output import AsJson, print_facts, print_json, printable
+from stackelberg_app.cli.output import AsJson, SpecPath, print_facts, print_json, printable
 
 
 def validate(
-    spec: Path,
+    spec: SpecPath,
     rows: Annotated[bool, typer.Option("--rows", help="Also print the rows as they were read.")] = False,
     as_json: AsJson = False,
 ) -> None:

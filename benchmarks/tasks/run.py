@@ -34,7 +34,7 @@ async def main(options, home):
         print(f"  {change.module}: {change.description}")
     if options.whole_test:
         rows, evaluator = read(options.data, "test"), Evaluator()
-        async with Gateway(result.best.language_models(), ReplyCache(home / "cache")) as gateway:
+        async with Gateway(result.best.language_models(), ReplyCache.at(home / "cache")) as gateway:
             evaluator.attach(result.best, gateway)
             before, after = [counted_scores(await evaluator.evaluate(p, rows)) for p in (result.baseline, result.best)]
         low, high = paired_interval(np.subtract(after, before), [row.get("context", row["input"]) for row in rows], 1)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandera.polars as pa
 import polars as pl
 
-from stackelberg_core.datasets.reading import LINE
+from stackelberg_core.datasets.rows import LINE
 from stackelberg_core.errors import UserError, did_you_mean
 from stackelberg_core.metrics.builtin import TARGET_FORMS, plain
 

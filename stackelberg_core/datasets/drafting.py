@@ -6,8 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from stackelberg_core.datasets.reading import LINE
-from stackelberg_core.datasets.rows import fold
+from stackelberg_core.datasets.rows import LINE, fold
 from stackelberg_core.errors import UserError
 from stackelberg_core.metrics.builtin import first_object, plain
 

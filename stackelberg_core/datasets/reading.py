@@ -8,20 +8,23 @@ from typing import Any
 
 import fsspec
 import polars as pl
+from charset_normalizer import from_bytes
 
-from stackelberg_core.datasets.delimited import parse_delimited
-from stackelberg_core.datasets.rows import as_text, fold, match_columns
+from stackelberg_core.datasets.delimited import find_header, parse_delimited
+from stackelberg_core.datasets.regular import regular_delimited, regular_json_lines
+from stackelberg_core.datasets.rows import LINE, as_text, fold, match_columns
+from stackelberg_core.datasets.workbooks import parse_workbook
 from stackelberg_core.errors import UserError
 
-LINE = "__line"  # where each row stands in its file, for messages
 MAX_FILE_BYTES = 2**30
 MAX_CELL_CHARACTERS = 4_000_000
 _DELIMITED, _JSON, _PARQUET = (".csv", ".tsv", ".txt"), (".json", ".jsonl", ".ndjson"), (".parquet",)
+_WORKBOOK = ".xlsx", ".xlsm"
 
 
 def read_bytes(path: str) -> bytes:
     try:
-        filesystem, inner = fsspec.core.url_to_fs(path)
+        filesystem, inner = fsspec.core.url_to_fs(path, use_listings_cache=False)
         if filesystem.size(inner) > MAX_FILE_BYTES:
             raise UserError(f"{path} is over the limit of {MAX_FILE_BYTES // 2**30} GiB. Use a sample of its rows.")
         return bytes(filesystem.cat_file(inner))
@@ -35,6 +38,9 @@ def decode(content: bytes, where: str) -> str:
     try:
         return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
+        # Not one guess among all encodings: that takes some valid UTF-8 for Windows-1252.
+        if content[: error.start].isascii() and (western := from_bytes(content, cp_isolation=["cp1252"]).best()):
+            return str(western)
         line = content.count(b"\n", 0, error.start) + 1
         raise UserError(
             f"{where}, line {line}: the text is not UTF-8. Save the file as UTF-8 (in Excel, 'CSV UTF-8')."
@@ -48,25 +54,34 @@ def read_table(path: str, needed: Sequence[str] = (), optional: Sequence[str] = 
 def parse_table(content: bytes, path: str, needed: Sequence[str], optional: Sequence[str]) -> pl.DataFrame:
     """Columns that the spec names take its spelling. Cells lose their padding, and empty rows are dropped."""
     suffix = PurePosixPath(path).suffix.lower()
-    if suffix not in (known := (*_DELIMITED, *_JSON, *_PARQUET)):
+    if suffix not in (known := (*_DELIMITED, *_WORKBOOK, *_JSON, *_PARQUET)):
         raise UserError(f"{path}: cannot read {suffix or 'such'} files. Save it as one of {', '.join(known)}.")
     if suffix in _PARQUET:
         try:
             return from_frame(pl.read_parquet(io.BytesIO(content)), needed, optional, path)
         except pl.exceptions.PolarsError as error:
             raise UserError(f"{path} is not a readable Parquet file: {error}") from None
-    text = decode(content, path)
-    if suffix in _JSON:
-        return from_records(_json_records(text, path), needed, optional, path)
-    header, rows = parse_delimited(text, needed, path)
+    if suffix in _WORKBOOK:
+        header, rows = parse_workbook(content, needed, path)
+    elif suffix in _JSON:
+        if (frame := regular_json_lines(text := decode(content, path))) is None:
+            return from_records(_json_records(text, path), needed, optional, path)
+        return _table(frame.columns[:-1], frame.get_columns()[:-1], frame[LINE], needed, optional, path)
+    else:
+        text = decode(content, path).replace("\r\n", "\n").replace("\r", "\n")
+        layout = find_header(text, needed)
+        body = text[layout.body_start :]
+        if (frame := regular_delimited(body, layout.separator, layout.header, layout.body_line)) is not None:
+            return _table(layout.header, frame.get_columns()[:-1], frame[LINE], needed, optional, path)
+        header, rows = parse_delimited(text, layout, path)
     columns = [pl.Series([cells[index] for _, cells in rows], dtype=pl.String) for index in range(len(header))]
     return _table(header, columns, [line for line, _ in rows], needed, optional, path)
 
 
 def from_frame(frame: pl.DataFrame, needed: Sequence[str], optional: Sequence[str], where: str) -> pl.DataFrame:
     columns = [
-        column
-        if column.dtype == pl.String
+        column.cast(pl.String)
+        if column.dtype == pl.String or column.dtype.is_integer()
         else pl.Series([as_text(value) for value in column.to_list()], dtype=pl.String)
         for column in frame
     ]
@@ -135,12 +150,12 @@ class _Number(float):
 def _table(
     header: Sequence[str],
     columns: Sequence[pl.Series],
-    lines: Sequence[int],
+    lines: Sequence[int] | pl.Series,
     needed: Sequence[str],
     optional: Sequence[str],
     where: str,
 ) -> pl.DataFrame:
-    if not lines:
+    if not len(lines):
         raise UserError(f"{where} has no rows.")
     spelling = match_columns(header, needed, optional, where)
     named: dict[str, pl.Series] = {}
@@ -154,7 +169,8 @@ def _table(
     table = table.filter(pl.any_horizontal(pl.exclude(LINE) != "")) if named else table.clear()
     if table.is_empty():
         raise UserError(f"{where} has no rows.")
-    if (long := table.filter(pl.any_horizontal(pl.exclude(LINE).str.len_chars() > MAX_CELL_CHARACTERS))).height:
+    long = table.filter(pl.any_horizontal(pl.exclude(LINE).str.len_bytes() > MAX_CELL_CHARACTERS))
+    if (long := long.filter(pl.any_horizontal(pl.exclude(LINE).str.len_chars() > MAX_CELL_CHARACTERS))).height:
         raise UserError(
             f"{where}, row {long[LINE][0]}: a cell is over the limit of {MAX_CELL_CHARACTERS:,} characters."
         )

@@ -9,6 +9,7 @@ from stackelberg_core.errors import UserError, did_you_mean
 from stackelberg_core.hashing import digest
 
 Row = Mapping[str, str]
+LINE = "__line"  # where each row stands in its file, for messages
 KEY, SOURCE, HELD_OUT = "__key", "__source", "__held_out"
 
 

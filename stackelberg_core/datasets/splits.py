@@ -1,16 +1,18 @@
 """Decides which rows the search may see, and which are sealed for the verdict."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from hashlib import blake2b
 
 import polars as pl
 
 from stackelberg_core.datasets.checking import Needs, name_rows
-from stackelberg_core.datasets.reading import LINE
-from stackelberg_core.datasets.rows import HELD_OUT, KEY, SOURCE, input_key, source_key
+from stackelberg_core.datasets.rows import HELD_OUT, KEY, LINE, SOURCE, fold
 from stackelberg_core.errors import UserError
 
 _FEWEST_ROWS = 4
+_NUMBER = "__number"
 
 
 @dataclass(frozen=True)
@@ -36,24 +38,46 @@ def split(parts: Mapping[str, Part], needs: Needs) -> pl.DataFrame:
         for n, t in keyed.items()
     ]
     rows = pl.concat(sealed, how="diagonal").with_columns(pl.col(pl.String).fill_null(""))
-    # An input that stands in two groups may fall on both sides. It stays sealed.
-    rows = rows.filter(pl.col(HELD_OUT) | ~pl.col(HELD_OUT).any().over(KEY))
-    rows = rows.sort(KEY, needs.target, SOURCE).unique([KEY, needs.target], keep="first", maintain_order=True)
+    # As numbers, the keys sort in the same order and several times faster.
+    rows = rows.with_columns(pl.col(KEY).str.to_integer(base=16, dtype=pl.UInt64).alias(_NUMBER))
+    if needs.group:  # an input that stands in two groups may fall on both sides, and then stays sealed
+        rows = rows.filter(pl.col(HELD_OUT) | ~pl.col(HELD_OUT).any().over(_NUMBER))
+    rows = rows.sort(_NUMBER, needs.target, SOURCE, maintain_order=True)
+    rows = rows.filter(pl.any_horizontal(pl.col(c).ne_missing(pl.col(c).shift()) for c in (_NUMBER, needs.target)))
+    refuse_too_few(rows, next(iter(parts.values())).where, needs)
+    return rows.drop(LINE, _NUMBER)
+
+
+def refuse_too_few(rows: pl.DataFrame, where: str, needs: Needs) -> None:
     held_out = int(rows[HELD_OUT].sum())
     if min(held_out, rows.height - held_out) < _FEWEST_ROWS:
         mend = "Add rows or groups" if needs.group else "Add rows"
         raise UserError(
-            f"{next(iter(parts.values())).where}: too few distinct rows, {rows.height - held_out} to search on and "
+            f"{where}: too few distinct rows, {rows.height - held_out} to search on and "
             f"{held_out} held out. {mend}: each side needs {_FEWEST_ROWS}, and 100 rows in all is a fair start."
         )
-    return rows.drop(LINE)
 
 
 def _with_keys(table: pl.DataFrame, needs: Needs) -> pl.DataFrame:
-    rows = table.select(*dict.fromkeys([*needs.inputs, *filter(None, [needs.group])])).to_dicts()
-    keys = [input_key(row, needs.inputs) for row in rows]
-    sources = [source_key(row, needs.inputs, needs.group) for row in rows] if needs.group else keys
-    return table.with_columns(pl.Series(KEY, keys), pl.Series(SOURCE, sources))
+    """`input_key` and `source_key` of every row."""
+    table = table.with_columns(_digests(table, sorted(needs.inputs), "[[{}]]").alias(KEY))
+    if not needs.group:
+        return table.with_columns(pl.col(KEY).alias(SOURCE))
+    groups = table.select(pl.col(needs.group).unique())
+    sources = pl.col(needs.group).replace_strict(groups.to_series(), _digests(groups, [needs.group], "[{}]"))
+    return table.with_columns(pl.when(pl.col(needs.group) != "").then(sources).otherwise(KEY).alias(SOURCE))
+
+
+def _digests(table: pl.DataFrame, columns: Sequence[str], frame: str) -> pl.Series:
+    """As `digest` gives for folded text. Most text is its own JSON but for its case, and polars can write that."""
+    quoted = []
+    for column in table.select(columns):
+        odd = column.str.contains(r'[^ -~]|["\\]|  |^ | $').arg_true()
+        spelt = [json.dumps(fold(text))[1:-1] for text in column.gather(odd)]
+        quoted.append(pl.format('"{}"', column.str.to_lowercase().scatter(odd, spelt)))
+    texts = pl.select(pl.format(frame, pl.concat_str(quoted, separator=", ")).cast(pl.Binary)).to_series().to_list()
+    hashes = pl.Series([blake2b(text, digest_size=16).digest() for text in texts], dtype=pl.Binary)
+    return hashes.bin.encode("hex").str.head(16)
 
 
 def _refuse_overlap(keyed: Mapping[str, pl.DataFrame], parts: Mapping[str, Part], needs: Needs) -> None:

@@ -3,76 +3,76 @@
 import asyncio
 import json
 import os
-import re
 from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 from any_llm import AnyLLM
-from any_llm import exceptions as failures
+from any_llm import exceptions as known
 from any_llm.types.completion import ChatCompletion
+from pydantic import ValidationError
 
-from stackelberg_core.errors import CallError, ContextError, ModelError
+from stackelberg_core.errors import ModelError
 from stackelberg_core.models.config import ModelConfig
+from stackelberg_core.models.failures import is_refusal, refused_parameters, translate
 from stackelberg_core.models.protocol import Reply, Request, TransientError
 
-_OPTIONAL_PARAMETERS = ("temperature", "seed", "stop", "response_format")
-_TRANSIENT_STATUSES = (408, 409, 425, 429)
+_SMALLEST_OLLAMA_CONTEXT = 4096
 
 
 class HostedModel:
     def __init__(self, config: ModelConfig) -> None:
-        self._config, self._key = config, _api_key(config)
+        self._config, key = config, _api_key(config)
         self._refused = {"seed"} if config.provider == "anthropic" else set()
-        # The gateway owns retries and the clock. Ollama's client has neither setting.
-        options: dict[str, Any] = {} if config.provider == "ollama" else {"max_retries": 0}
-        self._timeout: dict[str, Any] = {} if config.provider == "ollama" else {"timeout": config.timeout + 1}
+        # The gateway owns retries and the clock. Ollama's client has neither setting, and takes its key as a header.
+        options: dict[str, Any] = {"max_retries": 0}
+        self._settings: dict[str, Any] = {"timeout": config.timeout + 1}
+        if config.provider == "ollama":
+            options, self._settings = {"headers": {"authorization": f"Bearer {key}"} if key else {}}, {}
+        if config.reasoning_effort:
+            self._settings["reasoning_effort"] = config.reasoning_effort
         try:
-            self._client = AnyLLM.create(
-                config.provider, self._key, config.base_url, unified_exceptions=True, **options
-            )
-        except failures.MissingApiKeyError as error:
+            self._client = AnyLLM.create(config.provider, key, config.base_url, unified_exceptions=True, **options)
+        except known.MissingApiKeyError as error:
             raise ModelError(f"{config.id} needs a key. Set the environment variable {error.env_var_name}.") from None
         except ImportError:
             raise ModelError(f"{config.id} needs Stackelberg's {config.provider!r} extra. Install it.") from None
-        self._key = self._key or os.environ.get(self._client.ENV_API_KEY_NAME)
+        names = [*self._client.ENV_API_KEY_NAME.split("/"), "OLLAMA_API_KEY"]
+        self._keys = list(filter(None, [key, *map(os.environ.get, names)]))
 
     async def complete(self, request: Request) -> Reply:
         parameters = {name: value for name, value in _parameters(request).items() if name not in self._refused}
         messages: list[Any] = [message._asdict() for message in request.messages]
+        if self._config.provider == "ollama":
+            self._widen_context(request)
         try:
             async with asyncio.timeout(self._config.timeout):
-                completion = await self._client.acompletion(self._config.name, messages, **parameters, **self._timeout)
+                completion = await self._client.acompletion(self._config.name, messages, **parameters, **self._settings)
         except TimeoutError:
             raise TransientError(f"no reply within {self._config.timeout:g} s", billed=True) from None
-        except failures.AnyLLMError as error:
-            raise self._translate(error, parameters) from None
-        return _read(completion, request)
+        except ValidationError:  # such as an error sent with status 200
+            raise TransientError("the reply was not a completion", billed=True) from None
+        except known.AnyLLMError as error:
+            # Providers quote a rejected key in their message.
+            message = reduce(lambda text, key: text.replace(key, "[key]"), self._keys, error.message)[:500]
+            if refused := refused_parameters(error) & parameters.keys():
+                self._refused |= refused
+                raise TransientError(message) from None
+            if is_refusal(error):
+                return Reply("", refused=True)
+            raise translate(error, self._config.id, message) from None
+        return _read(completion, request, may_think_more=self._config.thinking_tokens > request.thinking_tokens)
 
     async def close(self) -> None:
         sdk = self._client.client  # type: ignore[attr-defined]
         await (sdk.aio.aclose() if self._config.provider == "gemini" else sdk.close())
 
-    def _translate(self, error: failures.AnyLLMError, sent: dict[str, Any]) -> Exception:
-        # Providers quote a rejected key in their message.
-        message = (error.message.replace(self._key, "[key]") if self._key else error.message)[:500]
-        status = error.status_code
-        if isinstance(error, failures.ContextLengthExceededError):
-            return ContextError(f"The prompt is too long for {self._config.id}. Shorten it. {message}")
-        if isinstance(error, failures.ContentFilterError):
-            return CallError(message)
-        if status == 400 or isinstance(error, failures.UnsupportedParameterError):
-            # Reasoning models refuse a temperature, and some servers a schema.
-            named = error.param or message
-            if refused := {name for name in _OPTIONAL_PARAMETERS if name in sent and re.search(rf"\b{name}\b", named)}:
-                self._refused |= refused
-                return TransientError(message)
-        permanent = status is not None and 400 <= status < 500 and status not in _TRANSIENT_STATUSES
-        if permanent or error.code == "insufficient_quota" or isinstance(error, failures.UnsupportedParameterError):
-            return ModelError(f"{self._config.id} refused the request. Check its name, key and quota. {message}")
-        wait = 0.0
-        with suppress(TypeError, ValueError):
-            wait = float(getattr(error, "retry_after", None))  # type: ignore[arg-type]
-        return TransientError(message, wait=wait)
+    def _widen_context(self, request: Request) -> None:
+        """Ollama drops what does not fit without an error. The size only grows, since a change reloads the model."""
+        needed = sum(len(message.content.encode()) // 2 + 8 for message in request.messages) + request.longest_reply
+        self._settings["num_ctx"] = max(
+            self._settings.get("num_ctx", _SMALLEST_OLLAMA_CONTEXT), 2 ** needed.bit_length()
+        )
 
 
 def _api_key(config: ModelConfig) -> str | None:
@@ -100,22 +100,29 @@ def _parameters(request: Request) -> dict[str, Any]:
     return parameters
 
 
-def _read(completion: ChatCompletion, request: Request) -> Reply:
+def _read(completion: ChatCompletion, request: Request, *, may_think_more: bool) -> Reply:
     if not completion.choices:
         raise TransientError("the reply was empty", billed=True)
     choice, usage = completion.choices[0], completion.usage
-    text = choice.message.content or ""
+    text = whole = choice.message.content or ""
     # Without a count from the server, a token per byte keeps the budget safe.
-    read = usage.prompt_tokens if usage else sum(len(message.content.encode()) for message in request.messages)
-    wrote = usage.completion_tokens if usage else min(len(text.encode()), request.longest_reply)
-    truncated = choice.finish_reason == "length"
+    counted = usage if usage and usage.prompt_tokens + usage.completion_tokens else None
+    read = counted.prompt_tokens if counted else sum(len(message.content.encode()) for message in request.messages)
+    wrote = counted.completion_tokens if counted else min(len(text.encode()), request.longest_reply)
+    if choice.message.refusal or choice.finish_reason == "content_filter":
+        return Reply("", read, wrote, refused=True)
     if request.choices:
         text = _chosen(text, request.choices)
     else:
         text = text[: min((text.index(stop) for stop in request.stop if stop in text), default=None)]
-    reply = Reply(text, read, wrote, truncated)
-    if truncated and wrote < request.longest_reply / 2:
-        raise TransientError("the reply was cut short", billed=True, partial=reply)
+    reply = Reply(text, read, wrote, choice.finish_reason == "length")
+    if reply.truncated and wrote < request.longest_reply / 2:
+        raise TransientError("the reply was cut short", partial=reply)
+    hidden = usage and usage.completion_tokens_details and usage.completion_tokens_details.reasoning_tokens
+    if reply.truncated and may_think_more and (hidden or choice.message.reasoning or not whole or "<think>" in whole):
+        raise TransientError("the reply's tokens went on thinking", partial=reply, needs_room=True)
+    if not (whole or wrote or request.stop):
+        raise TransientError("the reply was empty", partial=reply)
     return reply
 
 

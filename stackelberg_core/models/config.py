@@ -30,9 +30,15 @@ class ModelConfig(Settings):
     api_key_env: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
     """The name of the environment variable that holds the key."""
     concurrency: int = Field(16, ge=1, le=4096)
-    """Calls in flight to a hosted model."""
+    """Calls in flight to a hosted model, from each worker."""
     timeout: float = Field(300, gt=0)
     """Seconds to wait for a hosted model's reply."""
+    requests_per_minute: float | None = Field(None, gt=0)
+    tokens_per_minute: float | None = Field(None, gt=0)
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high"] | None = None
+    """For a hosted model that thinks before it answers. Unset, the provider's default applies."""
+    thinking_tokens: int = Field(8192, ge=0, le=16_000)
+    """What such a model may spend on thoughts, beyond a module's `max_tokens`."""
     price: Price | None = None
     """Looked up when absent. Local models are free."""
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
@@ -61,7 +67,8 @@ class ModelConfig(Settings):
 
     @model_validator(mode="after")
     def _check_options_apply(self) -> Self:
-        foreign = ("base_url", "api_key_env") if self.is_local else ("cache_gb", "thinking", "truncate")
+        hosted = "base_url", "api_key_env", "requests_per_minute", "tokens_per_minute", "reasoning_effort"
+        foreign = hosted if self.is_local else ("cache_gb", "thinking", "truncate")
         if given := [name for name in foreign if getattr(self, name)]:
             raise ValueError(f"{given[0]} does not apply to {self.provider}: models; remove it.")
         return self
@@ -82,4 +89,5 @@ class ModelConfig(Settings):
         """A hash of all that can change a reply, including the files of a model in a folder."""
         files = sorted(Path(self.name).glob("*.*")) if self.is_local else []
         stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        return digest(self.id, self.base_url, self.dtype, self.thinking, self.truncate, stamps)
+        thinking = self.thinking, self.reasoning_effort, self.thinking_tokens
+        return digest(self.id, self.base_url, self.dtype, thinking, self.truncate, stamps)

@@ -1,8 +1,10 @@
 """The one way to a model. It owns the cache, the retries and the budget."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from types import TracebackType
 from typing import Self
@@ -11,20 +13,22 @@ import tenacity
 
 from stackelberg_core.errors import BudgetError, CallError, ModelError, UserError
 from stackelberg_core.hashing import digest
-from stackelberg_core.models.budget import Account, Usage
+from stackelberg_core.models.account import Account, Attempt
+from stackelberg_core.models.budget import Usage
 from stackelberg_core.models.cache import ReplyCache
 from stackelberg_core.models.config import ModelConfig
-from stackelberg_core.models.in_process import InProcessModel
 from stackelberg_core.models.prices import cost_usd
-from stackelberg_core.models.protocol import Model, Reply, Request, TransientError
+from stackelberg_core.models.protocol import Reply, Request, TransientError
+from stackelberg_core.models.route import Host, Route, ThisProcess
 
 ATTEMPTS = 7
 _CUT_REPLY_ATTEMPTS = 3
 _LONGEST_WAIT = 120.0
 _FAILURES_IN_AN_OUTAGE = 8
-_LOCAL_CONCURRENCY = 8192
-_TEMPLATE_TOKENS = 16  # an upper bound on what a chat template adds to one message
 _backoff = tenacity.wait_random_exponential(multiplier=0.25, max=30)
+_log = logging.getLogger("stackelberg")
+
+_Labels = tuple[str, str, str, str]  # a request's key, purpose, module and model
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,74 +50,38 @@ class Call:
         return Usage(1, self.input_tokens + self.output_tokens, self.usd or 0.0)
 
 
-class _Route:
-    """One configured model, opened on its first uncached call."""
-
-    def __init__(self, config: ModelConfig) -> None:
-        self.config, self.fingerprint = config, config.fingerprint()
-        self.slots = asyncio.Semaphore(_LOCAL_CONCURRENCY if config.is_local else config.concurrency)
-        self.model: Model | None = None
-        self.broken: ModelError | None = None
-        self.failures_in_a_row = 0
-        self.loading_seconds = 0.0
-        self._opening = asyncio.Lock()
-
-    async def open(self) -> Model:
-        async with self._opening:
-            if self.broken:
-                raise self.broken
-            if self.model is None:
-                started = time.perf_counter()
-                try:
-                    self.model = await _open(self.config)
-                except ModelError as error:
-                    self.broken = error
-                    raise
-                self.loading_seconds = time.perf_counter() - started
-            return self.model
-
-    def usage(self, input_tokens: int, output_tokens: int) -> Usage:
-        return Usage(1, input_tokens + output_tokens, cost_usd(self.config, input_tokens, output_tokens) or 0.0)
-
-    def most(self, request: Request) -> Usage:
-        """A token holds at least one byte, so this bounds the cost."""
-        labels = sum(len(choice.encode()) + 4 for choice in request.choices)
-        prompt = sum(len(message.content.encode()) + _TEMPLATE_TOKENS for message in request.messages)
-        return self.usage(prompt + labels + 8 * _TEMPLATE_TOKENS, request.longest_reply)
-
-
-async def _open(config: ModelConfig) -> Model:
-    if config.is_local:
-        return await InProcessModel.load(config)
-    from stackelberg_core.models.api import HostedModel
-
-    return HostedModel(config)
-
-
 class Gateway:
+    """Replies cached under another `epoch` are not used."""
+
     def __init__(
         self,
         models: Mapping[str, ModelConfig],
         cache: ReplyCache | None = None,
         account: Account | None = None,
         on_call: Callable[[Call], None] = lambda _: None,
+        host: Host | None = None,
+        epoch: str = "",
     ) -> None:
-        routes = {config: _Route(config) for config in models.values()}
+        routes = {config: Route(config, host or ThisProcess()) for config in models.values()}
         self._routes = {alias: routes[config] for alias, config in models.items()}
-        self._cache, self._on_call = cache, on_call
+        # A provider's limits are on the model, whatever roles it has here.
+        limits = {
+            (c.id, c.base_url): r.limits for c, r in routes.items() if c.requests_per_minute or c.tokens_per_minute
+        }
+        for config, route in routes.items():
+            route.limits = limits.get((config.id, config.base_url), route.limits)
+        self._cache, self._on_call, self._epoch = cache, on_call, epoch
         self.account = account or Account()
         self._in_flight: dict[str, asyncio.Event] = {}
 
     async def __aenter__(self) -> Self:
+        await self.account.open()
         return self
 
     async def __aexit__(self, _kind: object, _error: BaseException | None, _trace: TracebackType | None) -> None:
-        for route in set(self._routes.values()):
-            if route.model:
-                await route.model.close()
-        self.account.close()
-        if self._cache:
-            self._cache.close()
+        async with AsyncExitStack() as closing:
+            for part in filter(None, [self._cache, self.account, *{route.model for route in self._routes.values()}]):
+                closing.push_async_callback(part.close)
 
     @property
     def loading_seconds(self) -> float:
@@ -125,39 +93,37 @@ class Gateway:
     async def complete(self, alias: str, request: Request, purpose: str = "task", module: str = "") -> Reply:
         route, started = self._routes[alias], time.perf_counter()
         settings = request.max_tokens, request.choices, request.temperature, request.stop, request.seed
-        key = digest(route.fingerprint, request.messages, settings)
+        key = digest(route.fingerprint, request.messages, settings, self._epoch)
+        labels = key, purpose, module, route.config.id
         while twin := self._in_flight.get(key):
             await twin.wait()
-        reply = self._cache.get(key) if self._cache else None
-        cached = reply is not None
+        reply, cached = self.account.replies.get(key), True
         if reply is None:
-            reply = await self._fetch(route, request, key)
+            reply, cached = await self._fetch(route, request, labels)
         tokens, seconds = (reply.input_tokens, reply.output_tokens), time.perf_counter() - started
-        self._on_call(
-            Call(key, purpose, module, route.config.id, *tokens, cost_usd(route.config, *tokens), cached, seconds)
-        )
+        self._on_call(Call(*labels, *tokens, cost_usd(route.config, *tokens), cached, seconds))
         return reply
 
-    async def _fetch(self, route: _Route, request: Request, key: str) -> Reply:
+    async def _fetch(self, route: Route, request: Request, labels: _Labels) -> tuple[Reply, bool]:
+        """The reply, and whether it was cached."""
         if self._cache is None:
-            return await self._ask(route, request)
-        self._in_flight[key] = asyncio.Event()
+            return await self._ask(route, request, labels), False
+        self._in_flight[key := labels[0]] = asyncio.Event()
         try:
-            reply = await self._ask(route, request)
-            self._cache.put(key, reply)
+            if reply := await self._cache.get(key):
+                return reply, True
+            await self._cache.put(key, reply := await self._ask(route, request, labels))
+            return reply, False
         finally:
             self._in_flight.pop(key).set()
-        return reply
 
-    async def _ask(self, route: _Route, request: Request) -> Reply:
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(TransientError), wait=_wait, stop=_gives_up, reraise=True
-        )
+    async def _ask(self, route: Route, request: Request, labels: _Labels) -> Reply:
         deadline = asyncio.timeout(self.account.seconds_left())
         try:
             # The slot is kept while waiting to retry, so that a struggling server gets fewer calls.
             async with deadline, route.slots:
-                reply: Reply = await retrying(self._attempt, route, request)
+                retrying = tenacity.AsyncRetrying(retry=_IS_TRANSIENT, wait=_wait, stop=_gives_up, reraise=True)
+                reply: Reply = await retrying(self._attempt, route, request, labels)
         except TimeoutError:
             if deadline.expired():
                 raise BudgetError from None
@@ -165,35 +131,45 @@ class Gateway:
         except ModelError as error:
             route.broken = error
             raise
-        except TransientError as error:
-            if error.partial:
+        except (TransientError, CallError) as error:
+            if isinstance(error, TransientError) and error.partial:
                 return error.partial
             route.failures_in_a_row += 1
-            message = f"{route.config.id} failed {ATTEMPTS} times in a row: {error}"
             if route.failures_in_a_row < _FAILURES_IN_AN_OUTAGE:
-                raise CallError(message) from None
-            route.broken = ModelError(f"{message}\nNothing is lost: run the same command again once it answers.")
+                raise CallError(f"{route.config.id} failed: {error}") from None
+            route.broken = ModelError(
+                f"{route.config.id} failed on {_FAILURES_IN_AN_OUTAGE} requests in a row: {error}\n"
+                "Nothing is lost: run the same command again once it answers."
+            )
             raise route.broken from None
         route.failures_in_a_row = 0
         return reply
 
-    async def _attempt(self, route: _Route, request: Request) -> Reply:
-        model, most, durable = await route.open(), route.most(request), not route.config.is_local
-        await self.account.reserve(most, durable=durable)
-        answered, lost = Usage(), most * durable  # an interrupted call is taken to cost the most
+    async def _attempt(self, route: Route, request: Request, labels: _Labels) -> Reply:
+        model, request = await route.open(), route.with_room_to_think(request)
+        await route.wait_for_turn(request)
+        most, reply = route.most(request), None
+        attempt = Attempt.now(*labels).costing(most * (not route.config.is_local))
+        await self.account.reserve(attempt, most)
         try:
+            if attempt.calls:
+                await self.account.flush()
             reply = await model.complete(request)
-            answered, lost = route.usage(reply.input_tokens, reply.output_tokens), Usage()
-        except TransientError as error:
-            cut = error.partial
-            lost = route.usage(cut.input_tokens, cut.output_tokens) if cut else most * error.billed
-            raise
-        except (CallError, UserError):
-            lost = Usage()
+            attempt = attempt._replace(status="answered").costing(route.usage(reply.input_tokens, reply.output_tokens))
+        except (TransientError, CallError, UserError) as error:
+            billed = Usage()
+            if isinstance(error, TransientError):
+                cut, route.thinks = error.partial, route.thinks or error.needs_room
+                billed = route.usage(cut.input_tokens, cut.output_tokens) if cut else most * error.billed
+            attempt = attempt._replace(status="failed", error=str(error)).costing(billed)
+            _log.info("A call failed", extra={"model": attempt.model, "purpose": attempt.purpose, "error": str(error)})
             raise
         finally:
-            self.account.settle(most, answered=answered, lost=lost, durable=durable)
+            self.account.settle(attempt._replace(seconds=time.time() - attempt.started_at), most, reply)
         return reply
+
+
+_IS_TRANSIENT = tenacity.retry_if_exception_type(TransientError)
 
 
 def _failure(state: tenacity.RetryCallState) -> TransientError:
@@ -207,4 +183,7 @@ def _wait(state: tenacity.RetryCallState) -> float:
 
 
 def _gives_up(state: tenacity.RetryCallState) -> bool:
-    return state.attempt_number >= (_CUT_REPLY_ATTEMPTS if _failure(state).partial else ATTEMPTS)
+    """Cut replies are counted apart from other failures, so that bad luck with those does not let one through."""
+    cuts: int = state.retry_object.statistics.get("cuts", 0) + bool(_failure(state).partial)
+    state.retry_object.statistics["cuts"] = cuts
+    return cuts >= _CUT_REPLY_ATTEMPTS or state.attempt_number - cuts >= ATTEMPTS

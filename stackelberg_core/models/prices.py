@@ -1,5 +1,7 @@
 """What a call costs."""
 
+from functools import lru_cache
+
 from stackelberg_core.models.config import ModelConfig
 
 _PRICE_LISTS = {"gemini": "google"}
@@ -11,13 +13,16 @@ def cost_usd(model: ModelConfig, input_tokens: int, output_tokens: int) -> float
         return price.per_call + (input_tokens * price.input + output_tokens * price.output) / 1e6
     if model.provider in ("hf", "ollama"):
         return 0.0
+    return _listed_price(model.provider, model.name, input_tokens, output_tokens)
+
+
+@lru_cache(maxsize=2**14)
+def _listed_price(provider: str, name: str, input_tokens: int, output_tokens: int) -> float | None:
     import genai_prices
 
     usage = genai_prices.Usage(input_tokens=input_tokens, output_tokens=output_tokens)
     try:
-        listed = genai_prices.calc_price(
-            usage, model.name, provider_id=_PRICE_LISTS.get(model.provider, model.provider)
-        )
+        listed = genai_prices.calc_price(usage, name, provider_id=_PRICE_LISTS.get(provider, provider))
     except LookupError:
         return None
     return float(listed.total_price)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+Sample = tuple[Sequence[float], Sequence[str]]  # scores, and the group of each
+
 _DRAWS_IN_THE_TAIL = 500
 _MOST_DRAWS = 4_000_000
 
@@ -30,6 +32,15 @@ def paired_interval(
     extra = rng.standard_exponential(draws) * np.average(pairs[:, 1], weights=pairs[:, 1])
     low = np.quantile((total - extra * reach) / (size + extra), alpha / 2)
     return float(low), float(np.quantile((total + extra * reach) / (size + extra), 1 - alpha / 2))
+
+
+def unpaired_interval(new: Sample, old: Sample, worst: float, reach: float, alpha: float) -> tuple[float, float]:
+    """Bounds on one mean less another, for scores from `worst` to `worst + reach`. The samples may overlap."""
+    (new_low, new_high), (old_low, old_high) = (
+        paired_interval([score - worst - reach / 2 for score in scores], groups, reach / 2, alpha / 2)
+        for scores, groups in (new, old)
+    )
+    return new_low - old_high, new_high - old_low
 
 
 def level_for_look(look: int) -> float:

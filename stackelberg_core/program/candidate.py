@@ -15,6 +15,7 @@ from stackelberg_core.hashing import seed_of
 from stackelberg_core.metrics.names import check_metric_name
 from stackelberg_core.models.config import ModelConfig
 from stackelberg_core.models.embeddings import DEFAULT_EMBEDDER
+from stackelberg_core.program.filters import Filter
 from stackelberg_core.program.graph import Graph
 from stackelberg_core.program.module import Module
 from stackelberg_core.settings import Settings
@@ -36,6 +37,8 @@ class Task(Settings):
     """A built-in name, or `file.py:function`."""
     output: str | None = None
     """The module that gives the answer, when several are read by no other."""
+    filters: tuple[Filter, ...] = Field((), max_length=100)
+    """Applied in order to what the program returns."""
     models: dict[str, ModelConfig] = Field({"task": ModelConfig(id=DEFAULT_MODEL)})
     """`task` runs the modules. `reflection`, `judge` and `embedding` have roles; modules may name any other."""
 

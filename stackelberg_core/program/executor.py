@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from stackelberg_core.errors import BudgetError, CallError, ContextError, ModelE
 from stackelberg_core.models.gateway import Gateway
 from stackelberg_core.models.protocol import Reply
 from stackelberg_core.program.candidate import SystemCandidate
+from stackelberg_core.program.filters import filtered
 from stackelberg_core.program.module import Module
 from stackelberg_core.program.nearest import DemoPicker
 from stackelberg_core.program.template import fill
@@ -42,6 +44,7 @@ class Trace:
     answer: str | None = None
     error: str | None = None
     too_long: bool = False
+    refused: bool = False
 
     def require_answer(self) -> str:
         if self.answer is None:
@@ -58,8 +61,8 @@ def without_thoughts(text: str) -> str:
 
 
 class Executor:
-    def __init__(self, gateway: Gateway, embedding_model: str) -> None:
-        self._gateway, self._demos = gateway, DemoPicker(embedding_model)
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway, self._picker = gateway, cache(DemoPicker)
 
     async def run(self, program: SystemCandidate, row: Row, purpose: str = "task", *, whole: bool = False) -> Trace:
         """Each module starts once its inputs are ready. Those that the answer does not need run only if `whole`."""
@@ -75,10 +78,11 @@ class Executor:
                 if trace.error is None:
                     module = program.modules[name]
                     message = trace.message(module, row)
-                    request = module.request(message, await self._demos.pick(module, message, source))
-                    trace.steps[name] = _step(
-                        module, await self._gateway.complete(module.model, request, purpose, name)
-                    )
+                    demos = await self._picker(program.embedding_model).pick(module, message, source)
+                    reply = await self._gateway.complete(module.model, module.request(message, demos), purpose, name)
+                    trace.steps[name] = _step(module, reply)
+                    if reply.refused:
+                        trace.error, trace.refused = f"{name}: the model refused to answer", True
             except CallError as error:
                 trace.error = f"{name}: {error}"
             except ContextError as error:
@@ -89,7 +93,7 @@ class Executor:
 
         await gather(step, done)
         if trace.error is None:
-            trace.answer = trace.steps[graph.output].output
+            trace.answer = filtered(program.filters, trace.steps[graph.output].output)
         return trace
 
 

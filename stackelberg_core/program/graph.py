@@ -1,6 +1,7 @@
 """Which module reads which, as inferred from the templates."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Literal
 
 import networkx as nx
@@ -42,7 +43,7 @@ class Graph:
         upstream = nx.ancestors(self._graph, module)
         return [name for name in self.order if name in upstream]
 
-    @property
+    @cached_property
     def players(self) -> list[str]:
         """The modules that the answer depends on, leaders first."""
         return [*self.leaders_of(self.output), self.output]

@@ -1,7 +1,6 @@
 """A run's report. Users' text goes only into code blocks, where it stays text."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from stackelberg_core.report.wording import changes_by_module, cost_sentence, interval, score_facts, verdict_sentence
 from stackelberg_core.search.mutators import fenced
@@ -29,9 +28,9 @@ def render(result: Result) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def report(run: Run, result: Result) -> Path:
+def report(run: Run, result: Result) -> str:
     write_atomically(run.folder / "report.md", render(result).encode())
-    return run.folder / "report.md"
+    return str(run.folder / "report.md")
 
 
 def _table(header: tuple[str, ...], rows: Sequence[Sequence[object]]) -> str:

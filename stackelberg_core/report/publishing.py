@@ -1,6 +1,6 @@
 """The register stage: what MLflow is told about a run."""
 
-from pathlib import Path
+from datetime import UTC, datetime
 from typing import Any
 
 from stackelberg_core.hashing import digest
@@ -8,6 +8,7 @@ from stackelberg_core.report.markdown import render
 from stackelberg_core.search.result import Result
 from stackelberg_core.search.run import Run
 from stackelberg_core.search.state import Record
+from stackelberg_core.store.home import files_in
 
 
 class Registration(Record):
@@ -20,10 +21,10 @@ class Outcome(Record):
 
     result: Result
     registration: Registration
-    report: Path
+    report: str
 
     def summary(self) -> dict[str, Any]:
-        return self.result.summary() | self.registration.model_dump() | {"report": str(self.report)}
+        return self.result.summary() | self.registration.model_dump() | {"report": self.report}
 
 
 def register(run: Run, result: Result) -> Registration:
@@ -51,13 +52,17 @@ def register(run: Run, result: Result) -> Registration:
     entry = Entry(
         run_id=run.id,
         name=spec.name,
-        program_folder=run.folder / "program",
+        files={file.name: file.read_bytes() for file in files_in(run.folder / "program")},
         params=params,
         metrics=metrics + [(name, value, 0) for name, value in final.items() if value is not None],
         texts=texts | {"report.md": render(result)},
         verdict=result.verdict,
         score=result.best.score,
         held_out_id=digest(result.held_out_id, spec.metric, spec.model_dump(include={"robust", "cost_limit"})),
+        challenged=result.challenged,
     )
     version, champion = Registry(run.home).register(entry)
+    if champion and not run.tables.path("champions", "all").exists():
+        promotion = {"name": spec.name, "version": version, "promoted_at": datetime.now(UTC)}
+        run.tables.write("champions", "all", [promotion | {"score": result.best.score, "gain": result.gain.mean}])
     return Registration(model=f"models:/{spec.name}/{version}", champion=champion)

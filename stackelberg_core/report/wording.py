@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from stackelberg_core.program.module import Module
+from stackelberg_core.search.drift import Health
 from stackelberg_core.search.result import Gain, KeptChange, Measure, Result, Spent
 
 
@@ -12,6 +13,13 @@ def interval(gain: Gain) -> str:
 
 
 def verdict_sentence(result: Result) -> str:
+    if not result.challenged:
+        return _verdict_sentence(result)
+    against = f"Compared with the champion, version {result.challenged}."
+    return f"{against} {_verdict_sentence(result).replace('Your program', 'It')}"
+
+
+def _verdict_sentence(result: Result) -> str:
     rows = f"{result.held_out_rows:,} held-out rows"
     better = "better in the worst case" if _of_kind(result, "move") else "better"
     if result.verdict == "improved":
@@ -71,3 +79,13 @@ def cost_sentence(spent: Spent) -> str:
         "price unknown" if spent.usd is None else f"${spent.usd:,.4f}" if 0 < spent.usd < 1 else f"${spent.usd:,.2f}"
     )
     return f"{spent.calls:,} calls, {spent.tokens:,} tokens, {money}, {spent.seconds:,.0f} s"
+
+
+def health_lines(health: Health) -> dict[str, str]:
+    lines = {"Champion": f"version {health.champion}"}
+    for check in health.checks:
+        figures = f"{check.before:.3f} then, {check.now:.3f} now on {check.rows:,} rows"
+        change = f"99% interval {check.low:+.3f} to {check.high:+.3f}"
+        title = "Same rows" if check.kind == "model" else "New rows"
+        lines[title] = f"{'drift' if check.drift else 'no drift'}: {figures} ({change})"
+    return lines

@@ -15,8 +15,8 @@ from stackelberg_core.search.space import Space, rough_tokens
 from stackelberg_core.search.state import Proposal, SearchState
 
 # A reply's limit is twice the instruction, and this many tokens more.
-_SPARE_TOKENS_LOCAL, _SPARE_TOKENS = 120, 600
-_THINKING_TOKENS = 4096  # more, where a model may think first and its context has the room
+_SPARE_TOKENS_LOCAL, _SPARE_TOKENS = 120, 900
+_THINKING_TOKENS_LOCAL = 4096
 
 
 async def mutate(run: Run, state: SearchState) -> SearchState:
@@ -56,23 +56,17 @@ async def mutate(run: Run, state: SearchState) -> SearchState:
 
 
 async def _rewrite(run: Run, space: Space, failures: list[Failure], number: int, job: Assignment) -> Rewrite | None:
-    parent, models = space.program(job.parent), run.spec.language_models()
-    model = models["reflection"]
-    may_think = model.thinking or not model.is_local
+    parent, model = space.program(job.parent), run.spec.language_models()["reflection"]
     needed = round(2 * rough_tokens(parent.modules[job.module].instruction))
-    needed += _SPARE_TOKENS if may_think else _SPARE_TOKENS_LOCAL
+    needed += _SPARE_TOKENS_LOCAL if model.is_local else _SPARE_TOKENS
     temperature, seed = 0.7 if model.is_local else 1, seed_of(run.spec.seed, number)
-    # A model that also runs modules thinks within their limit. More would only let a weak one ramble.
-    limits = [module.max_tokens for module in parent.modules.values() if models[module.model].id == model.id]
-    roomy = needed + may_think * max(limits, default=_THINKING_TOKENS)
 
-    async def ask(prompt: str, most: int = roomy) -> str | None:
+    async def ask(prompt: str) -> str | None:
+        most = needed + model.thinking * _THINKING_TOKENS_LOCAL
         request = Request((Message("user", prompt),), most, temperature=temperature, seed=seed)
         try:
             reply = await run.gateway.complete("reflection", request, "reflection", job.module)
-        except ContextError:
-            return await ask(prompt, needed) if most > needed else None
-        except (CallError, BudgetError):
+        except (CallError, BudgetError, ContextError):
             return None
         return None if reply.truncated else reply.text
 

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from stackelberg_core.datasets.rows import SOURCE, Row
 from stackelberg_core.errors import ModelError
-from stackelberg_core.payoff.interval import paired_interval
+from stackelberg_core.payoff.interval import paired_interval, unpaired_interval
 from stackelberg_core.program.candidate import SystemCandidate
 from stackelberg_core.search.adversary import PLACE, covers_every_row, move_of
 from stackelberg_core.search.cost_limit import cost_of
@@ -60,15 +60,9 @@ class Scores:
         if shared and (ours == theirs or (covers_every_row(ours) and covers_every_row(theirs))):
             differences = [new[place][1] - old[place][0] for place in shared]
             return paired_interval(differences, [new[place][2] for place in shared], self._reach, level)
-        middle = self._worst + self._reach / 2
-        (new_low, new_high), (old_low, old_high) = (
-            paired_interval([s - middle for s in scores], sources, self._reach / 2, level / 2)
-            for scores, sources in (
-                ([after for _, after, _ in new.values()], [source for *_, source in new.values()]),
-                ([before for before, *_ in old.values()], [source for *_, source in old.values()]),
-            )
-        )
-        return new_low - old_high, new_high - old_low
+        after = [score for _, score, _ in new.values()], [source for *_, source in new.values()]
+        before = [score for score, *_ in old.values()], [source for *_, source in old.values()]
+        return unpaired_interval(after, before, self._worst, self._reach, level)
 
 
 def own_objectives(program: SystemCandidate, pairs: Sequence[Pair]) -> list[Measure]:

@@ -30,7 +30,7 @@ class BaseEvaluator(ABC):
     purpose = "task"
 
     def attach(self, program: SystemCandidate, gateway: Gateway) -> None:
-        self.gateway, self._executor = gateway, Executor(gateway, program.embedding_model)
+        self.gateway, self._executor = gateway, Executor(gateway)
         self.scorer = Scorer(program.metric, program.target, program.graph.columns)
 
     @abstractmethod
@@ -40,7 +40,7 @@ class BaseEvaluator(ABC):
     async def rollout(self, candidate: SystemCandidate, row: Row) -> Rollout:
         trace = await self._executor.run(candidate, row, self.purpose)
         if trace.answer is None:
-            return Rollout(trace, None, at_fault=trace.too_long)
+            return Rollout(trace, None, at_fault=trace.too_long or trace.refused)
         try:
             return Rollout(trace, *await self.scorer.score(trace.answer, row, self.gateway))
         except (CallError, MetricError, BudgetError) as error:

@@ -24,6 +24,7 @@ class Observation:
     signal: float | None  # what the search learns from; -inf where the program was at fault
     feedback: str
     own: Mapping[str, Score] = field(default_factory=dict)  # for modules with a metric of their own
+    challenger: bool | None = None  # which side of the verdict
 
     @property
     def tokens(self) -> int:
@@ -64,7 +65,7 @@ class Evidence:
         return tuple(self._parts)
 
     def save_held_out(self, number: int, observations: Sequence[Observation], row_ids: Sequence[str]) -> None:
-        """These rollouts are stored, but never become evidence."""
+        """These rollouts are stored, but never become evidence. A second try replaces the first."""
         self._write("verify", number, observations, row_ids, "held_out")
 
     def _write(
@@ -72,7 +73,7 @@ class Evidence:
     ) -> str:
         calls, shared = self.calls[self._saved[1] :], {"round": number, "split": split}
         content = digest([(o.row, o.genome) for o in observations], sorted(call.key for call in calls))
-        part = f"{number:03}-{stage}-{content[:8]}"
+        part = f"{number:03}-{stage}-{content[:8]}" if split == "search" else stage
         self._tables.write("rollouts", part, [_row(o) | shared | {"row_id": row_ids[o.row]} for o in observations])
         # A stage that is run again finds its answers cached; the first record says what they really took.
         if not self._tables.path("calls", part).exists():
@@ -106,6 +107,7 @@ def _row(observation: Observation) -> dict[str, Any]:
         "score": observation.score,
         "signal": observation.signal,
         "feedback": observation.feedback,
+        "challenger": observation.challenger,
         "own_scores": json.dumps({name: score._asdict() for name, score in observation.own.items()}),
     }
 

@@ -20,8 +20,9 @@ async def verify(run: Run, state: SearchState) -> Result:
     beliefs = run.beliefs(state)
     front = record_candidates(run, state, beliefs)
     outcome = await compare(run, state)
+    incumbent = run.champion.program if run.champion else run.baseline
     kept = () if outcome.verdict == "unchanged" else outcome.genomes
-    best, effects = outcome.challenger if kept else run.baseline, record_changes(run, state, beliefs, sum(kept, ()))
+    best, effects = outcome.challenger if kept else incumbent, record_changes(run, state, beliefs, sum(kept, ()))
     changes = [
         KeptChange(part=part, module=best.graph.output, description="calibrated labels", effect=None)
         if i == CALIBRATION
@@ -38,7 +39,7 @@ async def verify(run: Run, state: SearchState) -> Result:
         run_id=run.id,
         verdict=outcome.verdict,
         stop_reason=state.stop_reason or "",
-        baseline=_scored(run.baseline, outcome.before),
+        baseline=_scored(incumbent, outcome.before),
         best=_scored(best, outcome.after if kept else outcome.before),
         gain=outcome.gain if outcome.gain and kept else Gain(),
         challenger_gain=outcome.gain,
@@ -49,6 +50,7 @@ async def verify(run: Run, state: SearchState) -> Result:
         challenger_over_limit=not outcome.within_limit[1],
         held_out_id=digest([(i, row[best.target]) for i, row in zip(row_ids, run.rows.held_out, strict=True)]),
         look=outcome.look,
+        challenged=run.champion.version if run.champion else None,
         changes=tuple(changes),
         rewrites=len(state.proposals),
         usable_rewrites=sum(bool(proposal.edits) for proposal in state.proposals),
@@ -58,6 +60,7 @@ async def verify(run: Run, state: SearchState) -> Result:
         program=str(run.folder / "program" / FILE_NAME),
     )
     _record(run, result)
+    run.announce(f"the verdict is {result.verdict}", best_score=result.best.score)
     return result
 
 
@@ -83,7 +86,7 @@ def _record(run: Run, result: Result) -> None:
     ]
     run.tables.write("objectives", "all", [measure.model_dump() for measure in result.objectives])
     run.tables.write("prompts", "all", prompts)
-    row = result.model_dump(include={"verdict", "stop_reason", "program", "held_out_rows", "look"})
+    row = result.model_dump(include={"verdict", "stop_reason", "program", "held_out_rows", "look", "challenged"})
     row |= {"name": run.spec.name, "metric": run.spec.metric, "seed": run.spec.seed, "rounds": len(result.rounds)}
     row |= {"baseline_score": result.baseline.score, "best_score": result.best.score, "finished_at": datetime.now(UTC)}
     row |= {"gain": result.gain.mean, "gain_low": result.gain.low, "gain_high": result.gain.high}

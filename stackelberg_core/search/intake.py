@@ -77,3 +77,7 @@ def check_parts(spec: Spec, parts: Mapping[str, Part]) -> dict[str, Part]:
 
 def split_parts(spec: Spec, parts: Mapping[str, Part]) -> pl.DataFrame:
     return split(parts, needs_of(spec))
+
+
+def table_of(spec: Spec, files: Mapping[str, DataFile]) -> pl.DataFrame:
+    return split_parts(spec, check_parts(spec, read_parts(spec, files)))

@@ -21,8 +21,9 @@ from stackelberg_core.search.finishing import verify
 from stackelberg_core.search.intake import DataFile, fetch_files
 from stackelberg_core.search.mutators import BaseMutator
 from stackelberg_core.search.preparation import generate_population, ingest, validate
+from stackelberg_core.search.progress import Progress
 from stackelberg_core.search.result import Result
-from stackelberg_core.search.run import Parts, Progress, Run
+from stackelberg_core.search.run import Parts, Run
 from stackelberg_core.search.spec import OptimizerConfig, Spec, load_spec
 from stackelberg_core.settings import explain
 from stackelberg_core.store.home import Home
@@ -72,11 +73,17 @@ class StackelbergOptimizer:
         """Run again with the same spec and rows, it resumes or returns the finished result."""
         files = {"train": self._rows} if self._rows else fetch_files(self.spec)
         async with Run(self.spec, files, Home.at(self._home), self._parts, on_progress).opened() as run:
-            if result := finished(run):
-                return result
-            await validate(run, ingest(run))
-            state = resume(run) or generate_population(run)
-            while not state.stop_reason:
-                state = solve(run, await evaluate(run, await mutate(run, state)))
-                checkpoint(run, state)
-            return await verify(run, state)
+            return await search(run)
+
+
+async def search(run: Run) -> Result:
+    """The stages of an opened run, from wherever an earlier attempt stopped."""
+    if result := finished(run):
+        return result
+    ingest(run)
+    await validate(run)
+    state = resume(run) or generate_population(run)
+    while not state.stop_reason:
+        state = solve(run, await evaluate(run, await mutate(run, state)))
+        checkpoint(run, state)
+    return await verify(run, state)

@@ -4,42 +4,46 @@ import json
 
 import polars as pl
 
-from stackelberg_core.datasets.rows import KEY
-from stackelberg_core.datasets.splits import Part
+from stackelberg_core.datasets.rows import HELD_OUT, KEY
+from stackelberg_core.datasets.splits import refuse_too_few
 from stackelberg_core.search.adversary import move_of
-from stackelberg_core.search.intake import check_parts, read_parts, split_parts
+from stackelberg_core.search.intake import Rows, check_parts, read_parts, split_parts
 from stackelberg_core.search.options import setting_options
 from stackelberg_core.search.run import Run
+from stackelberg_core.search.spec import needs_of
 from stackelberg_core.search.state import SearchState
-from stackelberg_core.store.tables import write_parquet
+from stackelberg_core.store.arrivals import note_arrivals
 
 
-def ingest(run: Run) -> list[str]:
-    """Copies each data file into the run's folder as a table of text. Returns the names of the splits."""
+def ingest(run: Run) -> int:
+    """Reads each data file as a table of text. Returns the number of rows."""
     run.announce("reading the data")
-    parts = read_parts(run.spec, run.files)
-    for name, part in parts.items():
-        write_parquet(run.folder / f"{name}.parquet", part.table)
-    return list(parts)
+    run.data = read_parts(run.spec, run.files)
+    return sum(part.table.height for part in run.data.values())
 
 
-async def validate(run: Run, splits: list[str]) -> int:
-    """Checks the rows, the metric and the budget, and seals the held-out rows. Returns the number of rows."""
-    tables = {name: pl.read_parquet(run.folder / f"{name}.parquet", glob=False) for name in splits}
-    parts = {name: Part(run.files[name].path, table) for name, table in tables.items()}
-    table = split_parts(run.spec, check_parts(run.spec, parts))
-    write_parquet(run.folder / "rows.parquet", table)
+async def validate(run: Run) -> int:
+    """Checks the rows, the metric and the budget, and seals the held-out rows. Returns the number of distinct rows."""
+    table = split_parts(run.spec, check_parts(run.spec, run.data))
+    arrivals = note_arrivals(run.home, run.spec.name, table[KEY])
+    if run.newest:
+        dated = table.join(arrivals.group_by("row_id").min(), left_on=KEY, right_on="row_id")
+        newest = dated.sort("seen_at", KEY, descending=[True, False]).head(run.newest)[KEY]
+        table = table.filter(pl.col(KEY).is_in(newest.implode()) | (pl.col(HELD_OUT) & ("test" in run.data)))
+        refuse_too_few(table, f"The newest {run.newest} rows", needs_of(run.spec))
+    run.rows = Rows.of(table, run.spec)
     run.plan(SearchState()).check_affordable(run.spec)
     await run.parts.evaluator.scorer.check(run.rows.search[0])
     await run.own_scorers.check(run.rows.search[0])
+    columns = run.spec.graph.columns
     listed = [
         {"row_id": row[KEY], "expected": row[run.spec.target], "held_out": rows is run.rows.held_out}
-        | {"move": move_of(row)}
-        | {"inputs": json.dumps({column: row[column] for column in run.spec.graph.columns}, ensure_ascii=False)}
+        | {"move": move_of(row), "inputs": json.dumps({name: row[name] for name in columns}, ensure_ascii=False)}
         for rows in (run.rows.search, run.rows.held_out)
         for row in rows
     ]
     run.tables.write("rows", "all", listed)
+    run.data = {}
     return table.height
 
 

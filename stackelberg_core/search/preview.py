@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from stackelberg_core.datasets.reading import LINE
-from stackelberg_core.datasets.rows import HELD_OUT, SOURCE
+from stackelberg_core.datasets.rows import HELD_OUT, LINE, SOURCE
 from stackelberg_core.datasets.splits import Part
 from stackelberg_core.metrics.scorer import Scorer
 from stackelberg_core.models.budget import Usage

@@ -62,6 +62,7 @@ class Result(Record):
     gain: Gain  # of `best` over the baseline
     challenger_gain: Gain | None  # also where the challenger lost
     confidence: float
+    challenged: int | None  # the champion's version, if that is the baseline
     objectives: tuple[Measure, ...]
     cost_limit: float | None
     challenger_over_limit: bool

@@ -7,18 +7,20 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import polars as pl
-from filelock import AsyncFileLock
 
+from stackelberg_core.datasets.splits import Part
 from stackelberg_core.game.chain import BackwardInduction, BaseEquilibriumFinder
 from stackelberg_core.hashing import digest, seed_of
 from stackelberg_core.metrics.names import function_of
-from stackelberg_core.models.budget import Account, Budget, Usage
+from stackelberg_core.models.account import Account
+from stackelberg_core.models.budget import Budget, Usage
 from stackelberg_core.models.cache import ReplyCache
 from stackelberg_core.models.gateway import Call, Gateway
+from stackelberg_core.models.route import Host
+from stackelberg_core.search.champion import Champion
 from stackelberg_core.search.costs import Costs
 from stackelberg_core.search.evaluator import BaseEvaluator, Evaluator
 from stackelberg_core.search.evidence import Evidence
@@ -26,14 +28,21 @@ from stackelberg_core.search.intake import DataFile, Rows
 from stackelberg_core.search.interests import OwnScorers
 from stackelberg_core.search.mutators import BaseMutator, default_mutators
 from stackelberg_core.search.plan import RESERVE, Plan, effective_budget
+from stackelberg_core.search.progress import Progress, Reporter
 from stackelberg_core.search.space import Space
 from stackelberg_core.search.spec import Spec
 from stackelberg_core.search.state import SearchState
+from stackelberg_core.store.checks import cache_epoch
 from stackelberg_core.store.home import Home
+from stackelberg_core.store.journal import journal_in
+from stackelberg_core.store.locks import locked
 from stackelberg_core.store.tables import RunTables
 
 if TYPE_CHECKING:
     from stackelberg_core.search.beliefs import Beliefs
+
+# These settings of a model change no answer.
+_DELIVERY = {"concurrency", "timeout", "api_key_env", "cache_gb", "requests_per_minute", "tokens_per_minute"}
 
 
 @dataclass(frozen=True)
@@ -45,16 +54,11 @@ class Parts:
     equilibrium_finder: BaseEquilibriumFinder = field(default_factory=BackwardInduction)
 
 
-@dataclass(frozen=True)
-class Progress:
-    stage: str = "starting"
-    budget_used: float = 0.0
-    spent: Usage = field(default_factory=Usage)
-    best_score: float | None = None
-
-
 class Run:
     """The id hashes everything that shapes the result, so the same request resumes and any other starts afresh."""
+
+    data: Mapping[str, Part]  # from the ingest stage
+    rows: Rows  # from the validate stage
 
     def __init__(
         self,
@@ -63,31 +67,40 @@ class Run:
         home: Home,
         parts: Parts | None = None,
         on_progress: Callable[[Progress], None] = lambda _: None,
+        champion: Champion | None = None,
+        newest: int | None = None,
     ) -> None:
-        self.spec, self.files, self.home, self.parts = spec, files, home, parts or Parts()
-        self.baseline = spec.program
+        """The search starts from `baseline`, and the verdict is against `incumbent`. With no champion, they are one."""
+        self.spec = champion.continued(spec) if champion else spec
+        self.files, self.home, self.parts, self.champion, self.newest = files, home, parts or Parts(), champion, newest
+        self.baseline = self.spec.program
+        self.incumbent = champion.as_rival(spec) if champion else self.baseline
+        home.create()
+        self.epoch = cache_epoch(home, spec.name)
         self.id = f"{spec.name}-{self._fingerprint()[:12]}"
         self.folder, self.tables = home.run_folder(self.id), RunTables(home, self.id)
-        self.evidence = Evidence(self.tables)
-        self._on_progress, self._progress = on_progress, Progress()
+        self.evidence, self._reporter = Evidence(self.tables), Reporter(self.id, spec.name, home.metrics, on_progress)
         self._beliefs: tuple[tuple[object, ...], Beliefs] | None = None
+        self._answers = self._cache_hits = 0
 
     @asynccontextmanager
-    async def opened(self) -> AsyncIterator["Run"]:
+    async def opened(self, host: Host | None = None) -> AsyncIterator["Run"]:
         """A second process that asks for the same run waits here, and then finds it finished."""
-        self.home.create()
-        self.folder.mkdir(parents=True, exist_ok=True)
-        async with AsyncFileLock(self.folder / "lock"):
-            account = Account(self.spec.budget, self.folder / "bills.jsonl")
-            models, cache = self.spec.language_models(), ReplyCache(self.home.cache)
-            async with Gateway(models, cache, account, self._on_call) as self.gateway:
+        models = self.incumbent.language_models() | self.spec.language_models()
+        async with locked(self.home, self.folder):
+            account, cache = Account(self.spec.budget, journal_in(self.folder)), ReplyCache.at(self.home.cache)
+            async with Gateway(models, cache, account, self._on_call, host, self.epoch) as self.gateway:
                 self.parts.evaluator.attach(self.baseline, self.gateway)
-                self.own_scorers = OwnScorers(self.baseline)
-                yield self
-
-    @cached_property
-    def rows(self) -> Rows:
-        return Rows.of(pl.read_parquet(self.folder / "rows.parquet", glob=False), self.spec)
+                self.own_scorers, failed = OwnScorers(self.baseline), True
+                try:
+                    yield self
+                    failed = False
+                finally:
+                    if self._reporter.now.stage != Progress().stage:
+                        self._reporter.update(**self._spending())
+                        self._reporter.write(running=False, failed=failed)
+                    with suppress(OSError):  # the journal has it all, and the next attempt writes it again
+                        self.tables.write_audit(account.attempts)
 
     def space(self, state: SearchState) -> Space:
         return Space(self.baseline, state.changes, self.rows.search, self.evidence.observations)
@@ -118,30 +131,45 @@ class Run:
         costs = Costs(self.baseline, self.rows.search, self.evidence.calls, state)
         return Plan(self.budget, costs, self.baseline, len(self.rows.held_out), len(self.rows.shares))
 
-    def budget_used(self) -> float:
-        """By the answers used, and by whatever was billed and lost beyond the reserve."""
+    def budget_used(self, *, replaying: str = "") -> float:
+        """By the answers used. Once losses pass the reserve, by the whole bill, less answers about to be replayed."""
         account = self.gateway.account
-        planned = self.budget.share(replace(self.evidence.used, seconds=account.billed.seconds))
+        used = self.budget.share(replace(self.evidence.used, seconds=account.billed.seconds))
+        if (excess := self.spec.budget.share(account.lost) - RESERVE) > 0:
+            attempts = account.attempts if replaying else ()
+            paid = (a.usage for a in attempts if (a.purpose, a.status) == (replaying, "answered"))
+            used = max(used + excess, self.spec.budget.share(account.billed - sum(paid, Usage())) - RESERVE)
         # Rounded, because sums of money depend on the order in which replies came.
-        return round(planned + max(0.0, self.spec.budget.share(account.lost) - RESERVE), 9)
+        return round(used, 9)
 
     def random(self, *purpose: object) -> np.random.Generator:
         return np.random.default_rng(seed_of(self.spec.seed, purpose))
 
-    def announce(self, stage: str, best_score: float | None = None) -> None:
-        score = self._progress.best_score if best_score is None else best_score
-        self._progress = replace(self._progress, stage=stage, best_score=score)
-        self._on_progress(self._progress)
+    def announce(self, stage: str, **figures: float) -> None:
+        self._reporter.update(stage=stage, **figures, **self._spending())
 
     def _on_call(self, call: Call) -> None:
         self.evidence.add_call(call)
-        if len(self.evidence.calls) % 4 == 0:
-            self._progress = replace(self._progress, budget_used=self.budget_used(), spent=self.gateway.account.billed)
-            self._on_progress(self._progress)
+        self._answers, self._cache_hits = self._answers + 1, self._cache_hits + call.cached
+        if self._answers % 8 == 0:
+            self._reporter.update(**self._spending())
+
+    def _spending(self) -> dict[str, object]:
+        if not hasattr(self, "rows"):
+            return {}
+        account = self.gateway.account
+        errors = account.statuses.total() - account.statuses["answered"]
+        return {
+            "budget_used": self.budget_used(),
+            "spent": account.billed,
+            "cache_hits": self._cache_hits,
+            "errors": errors,
+        }
 
     def _fingerprint(self) -> str:
-        delivery = {"concurrency", "timeout", "api_key_env", "cache_gb"}  # these change no answer
-        settings = self.spec.model_dump(mode="json", exclude={"data": True, "models": {"__all__": delivery}})
+        ignored: dict[str, Any] = {"data": True, "schedule": True, "monitor": True, "models": {"__all__": _DELIVERY}}
+        settings = self.spec.model_dump(mode="json", exclude=ignored)
+        settings["start"] = self.champion and (self.champion.version, self.champion.run_id), self.newest, self.epoch
         for scored in (settings, *settings["modules"].values()):
             if function := function_of(scored["metric"] or ""):
                 with suppress(OSError):  # the scorer reports a missing file

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from stackelberg_core.datasets.checking import check_table
-from stackelberg_core.datasets.reading import LINE, read_table
-from stackelberg_core.datasets.rows import KEY, Row, as_row
+from stackelberg_core.datasets.reading import read_table
+from stackelberg_core.datasets.rows import KEY, LINE, Row, as_row
 from stackelberg_core.errors import ContextError, ModelError
 from stackelberg_core.models.embeddings import embedder
 from stackelberg_core.models.gateway import Gateway
 from stackelberg_core.program.candidate import SystemCandidate
 from stackelberg_core.search.adversary import move_of
 from stackelberg_core.search.evaluator import Evaluator, counted_scores
-from stackelberg_core.search.intake import Rows, check_parts, fetch_files, read_parts, split_parts
+from stackelberg_core.search.intake import Rows, fetch_files, table_of
 from stackelberg_core.search.spec import Spec, needs_of
 
 
@@ -39,21 +39,20 @@ def rows_of_file(program: SystemCandidate, path: str) -> dict[str, Row]:
 
 def held_out_rows(program: SystemCandidate, spec: Spec) -> dict[str, Row]:
     """Under each move of the spec's adversary, if it has one."""
-    rows = Rows.of(split_parts(spec, check_parts(spec, read_parts(spec, fetch_files(spec)))), spec).held_out
+    rows = Rows.of(table_of(spec, fetch_files(spec)), spec).held_out
     needed = [*program.graph.columns, program.target]
     return {f"held-out row {at} ({row[KEY]})": as_row(row, needed, (), at) for at, row in enumerate(rows, 1)}
 
 
 async def score_rows(program: SystemCandidate, named: Mapping[str, Row], gateway: Gateway) -> Evaluation:
     evaluator, rows = Evaluator(), list(named.values())
-    async with gateway:
-        evaluator.attach(program, gateway)
-        await evaluator.scorer.check(rows[0])
-        if program.uses_embeddings:
-            embedder(program.embedding_model).embed([""])  # loads it
-        started = time.perf_counter()
-        rollouts = await evaluator.evaluate(program, rows)
-        seconds = time.perf_counter() - started - gateway.loading_seconds
+    evaluator.attach(program, gateway)
+    await evaluator.scorer.check(rows[0])
+    if program.uses_embeddings:
+        embedder(program.embedding_model).embed([""])  # loads it
+    started = time.perf_counter()
+    rollouts = await evaluator.evaluate(program, rows)
+    seconds = time.perf_counter() - started - gateway.loading_seconds
     traces = dict(zip(named, (rollout.trace for rollout in rollouts), strict=True))
     for name, trace in traces.items():
         if trace.too_long:

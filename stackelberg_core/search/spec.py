@@ -11,7 +11,7 @@ from stackelberg_core.datasets.perturbations import Perturbation
 from stackelberg_core.datasets.reading import decode, read_bytes
 from stackelberg_core.datasets.rows import fold
 from stackelberg_core.errors import UserError, did_you_mean
-from stackelberg_core.metrics.names import beside
+from stackelberg_core.metrics.names import beside, function_of
 from stackelberg_core.models.budget import Budget
 from stackelberg_core.program.candidate import SystemCandidate, Task
 from stackelberg_core.settings import Settings, explain
@@ -71,6 +71,23 @@ class CostLimit(Settings):
         return self.usd or self.tokens or 0.0
 
 
+class Schedule(Settings):
+    """When `stackelberg ui` and `stackelberg deploy` run this spec, as cron expressions."""
+
+    optimize: str | None = None
+    """Search again from the champion."""
+    monitor: str | None = None
+    """Check the champion for drift."""
+    timezone: str = "UTC"
+
+
+class Monitor(Settings):
+    rows: int = Field(200, ge=10, le=10_000)
+    """The most rows for each of the two checks."""
+    reoptimize: bool = True
+    """Whether drift starts a search from the champion."""
+
+
 class SearchSettings(Settings):
     demos: int = Field(40, ge=0, le=1000)
     """The most worked examples in a module's prompt. 0 turns them off."""
@@ -109,6 +126,8 @@ class Spec(SystemCandidate, OptimizerConfig):
 
     data: Data | None = None
     """A file, or one for each split. A path is taken from the spec's folder; `s3://` works too."""
+    schedule: Schedule = Schedule()
+    monitor: Monitor = Monitor()
 
     @model_validator(mode="after")
     def _refuse_unused_models(self) -> Self:
@@ -170,7 +189,13 @@ def load_spec(path: str | Path) -> Spec:
         raise UserError(f"{where}: {problem}. Text that holds {{, : or # needs quotes.") from None
     except ValidationError as error:
         raise UserError(f"{path}: {explain(error)}") from None
-    return _anchored(spec, Path(path).resolve().parent)
+    if "://" not in str(path):
+        return _anchored(spec, Path(path).resolve().parent)
+    if any(function_of(name or "") for name in (spec.metric, *(m.metric for m in spec.modules.values()))):
+        raise UserError(f"{path} names a metric's file, and code is run only from this machine. Copy both here.")
+    folder = str(path).rpartition("/")[0]
+    files = {name: file if "://" in file else f"{folder}/{file}" for name, file in spec.data_files.items()}
+    return spec.model_copy(update={"data": Splits(**files) if files else None})
 
 
 def _anchored(spec: Spec, folder: Path) -> Spec:

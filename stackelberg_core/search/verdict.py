@@ -11,6 +11,7 @@ from stackelberg_core.payoff.calibration import calibrate
 from stackelberg_core.payoff.interval import level_for_look
 from stackelberg_core.program.candidate import Mixture, Part, SystemCandidate
 from stackelberg_core.program.executor import OUT_OF_BUDGET, gather
+from stackelberg_core.search.champion import behaviour
 from stackelberg_core.search.comparison import Scores, mean_cost, own_objectives
 from stackelberg_core.search.equilibrium import estimate_by_move
 from stackelberg_core.search.evaluation import observe
@@ -53,17 +54,18 @@ class Comparison:
 
 async def compare(run: Run, state: SearchState) -> Comparison:
     challenger, genomes = _challenger(run, state)
-    plan, is_new = run.plan(state), any(genomes)
-    affordable = int(
-        (1 - RESERVE * (not run.spec.budget.minutes) - run.budget_used()) / plan.budget.share(plan.pair(challenger))
-        + 1e-9
-    )
+    plan = run.plan(state)
+    # An edited spec is itself a challenge to the champion.
+    is_new = any(genomes) or behaviour(run.baseline) != behaviour(run.incumbent.parts[0][1])
+    left = 1 - RESERVE * (not run.spec.budget.minutes) - run.budget_used(replaying="verdict")
+    affordable = int(left / plan.budget.share(plan.pair(challenger)) + 1e-9)
     row_ids = run.rows.held_out_ids[: max(plan.moves, min(plan.verdict_rows(challenger), affordable))]
-    entrants: list[Entrant] = [(run.baseline, ((),)), *[(challenger, genomes)] * is_new]
-    described = [program.model_dump(mode="json", include={"modules", "mixture"}) for program, _ in entrants]
-    models = [model.fingerprint() for model in run.baseline.models.values()]
+    entrants: list[Entrant] = [(run.incumbent, ((),) * len(run.incumbent.parts)), *[(challenger, genomes)] * is_new]
+    # The planned rows name the look, so that a verdict resumed on fewer of them is not a second one.
+    planned = run.rows.held_out_ids[: plan.verdict_rows(challenger)]
+    comparison = digest([behaviour(program) for program, _ in entrants], planned, run.epoch)
     originals = list(dict.fromkeys(row_id.partition(":")[0] for row_id in row_ids))  # of perturbed rows too
-    look = record_look(run.home, run.id, digest(described, models, row_ids), originals) if is_new else 0
+    look = record_look(run.home, run.id, comparison, originals) if is_new else 0
     pairs = await _run_pairs(run, state, entrants, len(row_ids))
     scores = Scores(run.rows, pairs, *unit_scale(run.evidence.observations + [o for pair in pairs for o in pair]))
     level, gain = level_for_look(max(look, 1)), None
@@ -77,7 +79,7 @@ async def compare(run: Run, state: SearchState) -> Comparison:
     if limit := run.spec.cost_limit:
         before, after = (
             mean_cost(program, run.rows.held_out, side, limit)
-            for program, side in zip((run.baseline, challenger), zip(*pairs, strict=True), strict=True)
+            for program, side in zip((run.incumbent, challenger), zip(*pairs, strict=True), strict=True)
         )
         measures.append(Measure(kind="cost", name=limit.unit, rows=len(pairs), before=before, after=after))
         within_limit = before <= limit.amount * _ROUNDING, after <= limit.amount * _ROUNDING
@@ -105,7 +107,12 @@ def _calibrated(space: Space, best: Genome) -> tuple[SystemCandidate, Genome]:
     # Of a row's rollouts, the one whose edits are closest to the best candidate's.
     closest = {o.row: o for o in sorted(alike, key=lambda o: -len(set(o.genome) ^ set(best)))}
     scored = {row: step.logprobs for row, o in closest.items() if (step := o.trace.steps.get(output)) and step.logprobs}
-    if program.metric != "exact_match" or output not in space.tunable or module.calibration or module.metric:
+    if (
+        program.metric != "exact_match"
+        or output not in space.tunable
+        or (module.calibration and not best)
+        or module.metric
+    ):
         return program, best
     labels = np.array([choices.index(space.rows[row][program.target]) for row in scored])
     if (bias := calibrate(np.array(list(scored.values())), labels)) is None:
@@ -122,7 +129,8 @@ async def _run_pairs(
     async def enter(indices: range, entrant: Entrant) -> list[Observation]:
         (program, genomes), rows = entrant, run.rows.held_out
         seen = await observe(run, program, (), rows, indices)
-        return [replace(o, genome=genomes[program.part_for(rows[o.row])]) for o in seen]
+        side = entrant is not entrants[0]
+        return [replace(o, genome=genomes[program.part_for(rows[o.row])], challenger=side) for o in seen]
 
     run.parts.evaluator.purpose = "verdict"
     size = _PAIRS_AT_ONCE_AGAINST_THE_CLOCK if run.spec.budget.minutes else _PAIRS_AT_ONCE

@@ -3,20 +3,18 @@
 from collections.abc import Sequence
 
 import polars as pl
-from filelock import FileLock
 
 from stackelberg_core.store.home import Home
-from stackelberg_core.store.tables import RunTables, scan
+from stackelberg_core.store.tables import RunTables, read_table
 
 
 def record_look(home: Home, run_id: str, comparison: str, row_ids: Sequence[str]) -> int:
     """Notes the look before it is taken, and returns its number: one more than the most that any of its rows has had.
 
     The same two programs compared again on the same rows are the same look, since the answers are the same.
+    Writing before reading needs no lock: of two looks at once, at least one counts the other.
     """
-    with FileLock(home.root / "ledger.lock"):
-        earlier = scan(home, "looks").filter(pl.col("comparison") != comparison, pl.col("row_id").is_in(row_ids))
-        most = earlier.group_by("row_id").agg(pl.col("comparison").n_unique()).select(pl.max("comparison")).collect()
-        rows = [{"comparison": comparison, "row_id": row_id} for row_id in row_ids]
-        RunTables(home, run_id).write("looks", comparison, rows)
+    RunTables(home, run_id).write("looks", comparison, [{"comparison": comparison, "row_id": i} for i in row_ids])
+    earlier = read_table(home, "looks").filter(pl.col("comparison") != comparison, pl.col("row_id").is_in(row_ids))
+    most = earlier.group_by("row_id").agg(pl.col("comparison").n_unique()).select(pl.max("comparison"))
     return int(most.item() or 0) + 1

@@ -20,24 +20,37 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from stackelberg_core.errors import UserError
-from stackelberg_core.store.home import Home
+from stackelberg_core.store.home import Home, write_atomically
 
 CHAMPION = "champion"
 _RUN_ID, _RIVALS, _SCORE = "stackelberg.run_id", "stackelberg.held_out", "stackelberg.score"
-_NOT_NEEDED_TO_PREDICT = ("alembic", "duckdb", "pandera", "prefect", "s3fs", "sqlalchemy", "typer", "uvicorn")
+_NOT_NEEDED_TO_PREDICT = (
+    "alembic",
+    "duckdb",
+    "highspy",
+    "nvidia",
+    "openpyxl",
+    "pandera",
+    "prefect",
+    "s3fs",
+    "sqlalchemy",
+    "typer",
+    "uvicorn",
+)
 
 
 @dataclass(frozen=True)
 class Entry:
     run_id: str
     name: str
-    program_folder: Path
+    files: Mapping[str, bytes]  # the program's, by name
     params: Mapping[str, Any]
     metrics: Sequence[tuple[str, float, int]]  # name, value, step
     texts: Mapping[str, str]  # by artifact path
     verdict: str
     score: float
     held_out_id: str  # entries that share it were scored in the same way on the same rows
+    challenged: int | None = None  # the version that the verdict was against
 
 
 class Registry:
@@ -58,6 +71,19 @@ class Registry:
             if entry.verdict == "improved" and (holder is None or _outranks(entry, version, client, int(holder))):
                 client.set_registered_model_alias(entry.name, CHAMPION, str(holder := version))
         return version, holder is not None and int(holder) == version
+
+    def prepare(self) -> None:
+        """Creates the store if it is new."""
+        with self._client() as client:
+            client.search_registered_models(max_results=1)
+
+    def champion(self, name: str) -> tuple[int, str] | None:
+        """Its version, and the run that made it."""
+        with self._client() as client:
+            found = client.search_registered_models(f"name = '{name}'")
+            if not found or not (holder := client.get_registered_model(name).aliases.get(CHAMPION)):
+                return None
+            return int(holder), client.get_model_version(name, str(holder)).tags.get(_RUN_ID, "")
 
     def fetch(self, uri: str) -> Path:
         """Copies the program at `models:/name@alias` or `models:/name/version` into the home. Returns its folder."""
@@ -106,26 +132,30 @@ class Registry:
         for path, text in entry.texts.items():
             client.log_text(run.run_id, text, path)
         with tempfile.TemporaryDirectory() as scratch:
-            client.log_artifacts(run.run_id, _save_model(entry.program_folder, Path(scratch)), "model")
+            client.log_artifacts(run.run_id, _save_model(entry.files, Path(scratch)), "model")
         client.set_terminated(run.run_id)
         return int(client.create_model_version(entry.name, f"{run.artifact_uri}/model", run.run_id, tags=tags).version)
 
 
 def _outranks(entry: Entry, version: int, client: mlflow.MlflowClient, holder: int) -> bool:
     """A run beats its own baseline, which does not entitle it to unseat a champion that did better on the same rows."""
+    if entry.challenged is not None:
+        return entry.challenged == holder
     tags = client.get_model_version(entry.name, str(holder)).tags
     return version > holder and (tags.get(_RIVALS) != entry.held_out_id or entry.score > float(tags[_SCORE]))
 
 
-def _save_model(program_folder: Path, scratch: Path) -> str:
+def _save_model(files: Mapping[str, bytes], scratch: Path) -> str:
     """The model carries the library's code, so that loading it needs only published packages."""
     package = Path(__file__).parents[1]
     code = shutil.copytree(package, scratch / package.name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name, content in files.items():
+        write_atomically(scratch / "program" / name, content)
     listed = metadata.requires("stackelberg-core") or []
     mlflow.pyfunc.save_model(
         str(scratch / "model"),
         python_model=str(Path(__file__).with_name("pyfunc.py")),
-        artifacts={"program": str(shutil.copytree(program_folder, scratch / "program"))},
+        artifacts={"program": str(scratch / "program")},
         code_paths=[str(code)],
         pip_requirements=[r for r in listed if "extra ==" not in r and not r.startswith(_NOT_NEEDED_TO_PREDICT)],
     )

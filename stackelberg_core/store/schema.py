@@ -12,7 +12,7 @@ TABLES: dict[str, dict[str, str]] = {
         VARCHAR="run_id name verdict stop_reason metric program",
         TIMESTAMPTZ="finished_at",
         DOUBLE="baseline_score best_score gain gain_low gain_high usd seconds",
-        BIGINT="held_out_rows look rounds calls tokens seed",
+        BIGINT="held_out_rows look rounds calls tokens seed challenged",
     ),
     "rows": _columns(VARCHAR="run_id row_id inputs expected move", BOOLEAN="held_out"),
     "candidates": _columns(
@@ -26,6 +26,7 @@ TABLES: dict[str, dict[str, str]] = {
         BIGINT="round row_index tokens",
         BIGINT_LIST="changes",
         DOUBLE="score signal",
+        BOOLEAN="challenger",
     ),
     "calls": _columns(
         VARCHAR="run_id key purpose module model",
@@ -48,5 +49,20 @@ TABLES: dict[str, dict[str, str]] = {
         VARCHAR="run_id program module instruction template", BIGINT="part demos nearest", DOUBLE="share"
     ),
     "objectives": _columns(VARCHAR="run_id kind name", BIGINT="rows", DOUBLE="before after"),
+    "audit": _columns(
+        VARCHAR="run_id id key purpose module model status error",
+        TIMESTAMPTZ="started_at",
+        BIGINT="calls tokens",
+        DOUBLE="usd seconds",
+    ),
+    "champions": _columns(VARCHAR="run_id name", BIGINT="version", TIMESTAMPTZ="promoted_at", DOUBLE="score gain"),
+    "checks": _columns(
+        VARCHAR="run_id name kind",
+        TIMESTAMPTZ="checked_at",
+        BIGINT="version rows",
+        DOUBLE="before now low high",
+        BOOLEAN="drift",
+    ),
+    "arrivals": _columns(VARCHAR="run_id name row_id", TIMESTAMPTZ="seen_at"),
     "looks": _columns(VARCHAR="run_id comparison row_id"),
 }

@@ -1,20 +1,25 @@
 """DuckDB as an in-memory reader of the tables, so that it never locks a run out."""
 
 import glob
+import re
+from collections.abc import Container
 from typing import Any
 
 import duckdb
 
 from stackelberg_core.errors import UserError
-from stackelberg_core.store.home import Home
+from stackelberg_core.store.home import Home, files_in
 from stackelberg_core.store.schema import TABLES
 
 
-def connect(home: Home) -> duckdb.DuckDBPyConnection:
-    """A connection with a view for each table, also for one that has no rows yet."""
+def connect(home: Home, tables: Container[str]) -> duckdb.DuckDBPyConnection:
+    """A connection with a view for each of `tables`. The others, and any that has no rows yet, are empty."""
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+    if home.root.protocol:
+        connection.register_filesystem(home.root.fs)
     for table, columns in TABLES.items():
-        if files := [glob.escape(str(file)) for file in sorted((home.tables / table).glob("*.parquet"))]:
+        parts = files_in(home.tables / table, ".parquet") if table in tables else []
+        if files := [glob.escape(str(file)) for file in parts]:
             connection.read_parquet(files, union_by_name=True, hive_partitioning=False).create_view(table)
         else:
             declared = ", ".join(f'"{name}" {kind}' for name, kind in columns.items())
@@ -25,7 +30,8 @@ def connect(home: Home) -> duckdb.DuckDBPyConnection:
 def query(home: Home, text: str) -> tuple[list[str], list[tuple[Any, ...]]]:
     """The names of the columns, and the rows."""
     try:
-        with connect(home) as connection:
+        # Opening a view reads every part's footer, so only those that the query names are opened.
+        with connect(home, re.findall(r"\w+", text.lower())) as connection:
             if (relation := connection.sql(text)) is None:
                 return [], []
             # Selecting again makes DuckDB number repeated column names.

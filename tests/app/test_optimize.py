@@ -2,7 +2,6 @@
 
 import csv
 import json
-import shutil
 import signal
 import sqlite3
 import subprocess
@@ -16,18 +15,12 @@ import mlflow
 import psutil
 import pytest
 import yaml
+from servers import COMMAND, call
 from shop import HARD, answer, rule
 
 from stackelberg_core import StackelbergOptimizer
 
-COMMAND = shutil.which("stackelberg", path=Path(sys.executable).parent)
 DEMO = Path(__file__).parents[2] / "data"
-
-
-def call(folder, *arguments):
-    done = subprocess.run(arguments, cwd=folder, capture_output=True, text=True, timeout=900, check=False)
-    assert done.returncode == 0, done.stderr
-    return done
 
 
 async def test_the_flow_equals_the_library_and_leaves_whole_records(shop, tmp_path, home, sql):
@@ -71,7 +64,7 @@ async def test_the_flow_equals_the_library_and_leaves_whole_records(shop, tmp_pa
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "kill"])
-def test_a_stopped_run_leaves_no_server_and_resumes(shop, tmp_path, how):
+def test_a_stopped_run_leaves_no_server_and_resumes(shop, tmp_path, home, how):
     shop.write_spec(tmp_path, models={name: shop.model(name, concurrency=4) for name in ("task", "reflection")})
     midway, stopped, calls = threading.Event(), threading.Event(), count()
 
@@ -93,6 +86,8 @@ def test_a_stopped_run_leaves_no_server_and_resumes(shop, tmp_path, how):
     found = json.loads(call(tmp_path, COMMAND, "optimize", "spec.yaml", "--json").stdout)
     assert found["verdict"] == "improved"
     assert len(shop.requests) - len({json.dumps(body) for body in shop.requests}) <= 4
+    with closing(sqlite3.connect(home / "prefect/prefect.db")) as prefect:
+        assert "RUNNING" not in str(prefect.execute("SELECT state_type FROM flow_run").fetchall())
     assert len(shop.requests) <= found["spent"]["calls"] <= 500
 
 

@@ -1,16 +1,20 @@
 import csv
 import io
 import json
+from datetime import date
+from unittest.mock import patch
 
+import openpyxl
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from moto.server import ThreadedMotoServer
 
 from stackelberg_core.datasets import reading
-from stackelberg_core.datasets.reading import LINE, parse_table, read_table
+from stackelberg_core.datasets.reading import parse_table, read_table
+from stackelberg_core.datasets.rows import LINE
 from stackelberg_core.errors import UserError
+from stackelberg_core.store.home import location, write_atomically
 
 ROWS = [{"input": "café, crème", "answer": "007"}, {"input": "NA", "answer": "no"}]
 CLEAN = 'input,answer\n"café, crème",007\nNA,no\n'
@@ -29,6 +33,7 @@ def parse(content, name="rows.csv"):
         CLEAN.replace("\n", "\r"),
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.encode("cp1252"),
         "input;answer\ncafé, crème;007\nNA;no",
         "sep=;\ninput;answer\ncafé, crème;007\nNA;no",
         "input\tanswer\ncafé, crème\t007\nNA\tno\n",
@@ -84,7 +89,9 @@ def test_any_written_csv_reads_back(rows, separator):
         ('input,answer\na,b\n"open,c\nd,e\n', "rows.csv", "line 3: broken quoting"),
         ("inputs,answer\na,b\n", "rows.csv", "no column 'input'.*Did you mean 'inputs'"),
         ("Input,INPUT,answer\na,b,c\n", "rows.csv", "2 columns named 'input'"),
-        (CLEAN.encode("cp1252"), "rows.csv", "line 2: the text is not UTF-8"),
+        ("input,answer\nЖизнь шлющий ящик,щи".encode("cp1251"), "rows.csv", "line 2: the text is not UTF-8"),
+        (CLEAN.encode() + b"caf\xe9,a", "rows.csv", "line 4: the text is not UTF-8"),
+        ("junk", "rows.xlsx", "not a readable workbook"),
         ("", "rows.csv", "no rows"),
         ("input,answer\n", "rows.csv", "no rows"),
         ('{"input": "a"}\n{"input": }', "rows.jsonl", "line 2: not valid JSON"),
@@ -110,18 +117,79 @@ def test_limits(tmp_path, monkeypatch):
         read_table(str(tmp_path / "rows.csv"))
 
 
-def test_reads_from_s3(monkeypatch):
-    import boto3
+def test_reads_from_s3(bucket):
+    write_atomically(location(f"{bucket}/rows.csv"), CLEAN.encode())
+    assert read_table(f"{bucket}/rows.csv").drop(LINE).to_dicts() == ROWS
+    with pytest.raises(UserError, match="no file s3://"):
+        read_table(f"{bucket}/other.csv")
 
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for name, lines in sheets.items():
+        sheet = book.create_sheet(name)
+        for line in lines:
+            sheet.append(line)
+        sheet["B5"].number_format = "000"
+    book.save(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def test_workbooks():
+    lines = [
+        ["Tickets, March"],
+        [],
+        [" Input", "ANSWER", "when"],
+        [],
+        ["café, crème", 7, date(2027, 1, 2)],
+        ["NA", "no", 0.1 + 0.2],
+    ]
+    table = parse(workbook(Notes=[["read", "me"]], Rows=lines), "rows.xlsx")
+    assert table.select("input", "answer").to_dicts() == ROWS
+    assert table.select("when", LINE).rows() == [("2027-01-02", 5), ("0.3", 6)]
+    with pytest.raises(UserError, match="any of the sheets 'March', 'April'"):
+        parse(workbook(March=lines, April=lines), "rows.xlsx")
+
+
+def outcome(content, name):
     try:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
-        client = boto3.client("s3", region_name="us-east-1")
-        client.create_bucket(Bucket="data")
-        client.put_object(Bucket="data", Key="rows.csv", Body=CLEAN.encode())
-        assert read_table("s3://data/rows.csv").drop(LINE).to_dicts() == ROWS
-        with pytest.raises(UserError, match="no file s3://data/other"):
-            read_table("s3://data/other.csv")
-    finally:
-        server.stop()
+        return parse(content, name).to_dicts()
+    except UserError as error:
+        return str(error)
+
+
+CELLS = st.sampled_from(["a", "", " ", "é b ", '"x,y"', '"p\n\nq"', '""', '"a""b"', "#", "input", "answer", "\\", "\0"])
+JSON_VALUES = st.sampled_from(
+    [
+        '"a"',
+        '""',
+        '"\\u00e9\\n"',
+        '"1.10"',
+        "7",
+        "-7",
+        '"\\ud83d\\ude00\\u0000"',
+        '"\\ud83d"',
+        "null",
+        '"null"',
+        '"2027-01-02"',
+        "1.10",
+    ]
+)
+JSON_PAIRS = st.tuples(*(st.tuples(st.sampled_from([key] * 8 + ["Input"]), JSON_VALUES) for key in ("input", "answer")))
+
+
+@settings(max_examples=400)
+@given(
+    st.lists(st.lists(CELLS, min_size=2, max_size=2).map(",".join) | st.sampled_from(["", ' "a",b']), max_size=5),
+    st.lists(
+        JSON_PAIRS.map(lambda pairs: "{" + ", ".join(f'"{key}": {value}' for key, value in pairs) + "}"), max_size=3
+    ),
+    st.sampled_from(["", "\n"]),
+)
+def test_the_quick_readers_equal_the_careful_ones(lines, objects, ending):
+    first = '{"input": "q", "answer": "a"}'
+    files = {"rows.csv": "\n".join(["title", "input,answer", *lines]), "rows.jsonl": "\n".join([first, *objects])}
+    for name, content in files.items():
+        quick = outcome(content + ending, name)
+        with patch("stackelberg_core.datasets.regular._matches", return_value=False):
+            assert quick == outcome(content + ending, name)

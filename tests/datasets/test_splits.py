@@ -1,9 +1,12 @@
+import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from stackelberg_core.datasets.checking import Needs, check_table
 from stackelberg_core.datasets.reading import from_records
-from stackelberg_core.datasets.rows import HELD_OUT
-from stackelberg_core.datasets.splits import Part, split
+from stackelberg_core.datasets.rows import HELD_OUT, KEY, SOURCE, input_key, source_key
+from stackelberg_core.datasets.splits import Part, _with_keys, split
 from stackelberg_core.errors import UserError
 
 NEEDS = Needs(["input"], "answer")
@@ -74,3 +77,10 @@ def test_targets_take_the_spelling_of_their_choice():
 def test_targets_must_suit_the_metric(metric, form):
     with pytest.raises(UserError, match=f"row 1: 'answer' must hold {form}"):
         check_table(table(make([1], "none")), Needs(["input"], "answer", metric=metric), "rows")
+
+
+@given(st.lists(st.tuples(*[st.text('aZ \t"\\ßİ\x1f\x7f😀{}', max_size=5)] * 3), min_size=1))
+def test_a_tables_keys_are_those_of_its_rows(cells):
+    table = pl.DataFrame(cells, schema=["b", "a", "group"], orient="row")
+    for row in _with_keys(table, Needs(["b", "a"], "answer", "group")).to_dicts():
+        assert (row[KEY], row[SOURCE]) == (input_key(row, ["b", "a"]), source_key(row, ["b", "a"], "group"))

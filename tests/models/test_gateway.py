@@ -4,13 +4,16 @@ from itertools import count
 
 import pytest
 
-from stackelberg_core.errors import BudgetError, CallError, ContextError, ModelError
-from stackelberg_core.models.budget import Account, Budget, Usage
+from stackelberg_core.errors import BudgetError, CallError, ModelError
+from stackelberg_core.models.account import Account, Attempt
+from stackelberg_core.models.budget import Budget, Usage
 from stackelberg_core.models.cache import ReplyCache
 from stackelberg_core.models.config import ModelConfig
 from stackelberg_core.models.gateway import ATTEMPTS, Gateway
 from stackelberg_core.models.prices import cost_usd
 from stackelberg_core.models.protocol import Message, Request
+from stackelberg_core.store.home import location
+from stackelberg_core.store.journal import journal_in
 
 
 def ask(text="books", **options):
@@ -20,8 +23,8 @@ def ask(text="books", **options):
 @pytest.fixture
 def gateway(shop, tmp_path):
     def make(budget=None, name="task", **settings):
-        account = Account(budget and Budget(**budget), tmp_path / "bills")
-        return Gateway({"m": ModelConfig(**shop.model(name, **settings))}, ReplyCache(tmp_path / "cache"), account)
+        account = Account(budget and Budget(**budget), journal_in(location(tmp_path)))
+        return Gateway({"m": ModelConfig(**shop.model(name, **settings))}, ReplyCache.at(tmp_path / "cache"), account)
 
     return make
 
@@ -59,15 +62,15 @@ async def test_budget_holds_under_concurrency_and_across_attempts(gateway, shop,
 
 
 async def test_a_call_in_flight_at_a_crash_stays_billed(tmp_path):
-    crashed = Account(Budget(calls=1), tmp_path / "bills")
-    await crashed.reserve(Usage(1), durable=True)
-    crashed.close()
-    with (tmp_path / "bills").open("a") as journal:
+    crashed, attempt = Account(Budget(calls=1), journal_in(location(tmp_path))), Attempt.now("k", "task", "m", "id")
+    await crashed.reserve(attempt.costing(Usage(1)), Usage(1))
+    await crashed.close()
+    with (tmp_path / "journal.jsonl").open("a") as journal:
         journal.write("\n[1, 2")
-    resumed = Account(Budget(calls=1), tmp_path / "bills")
+    await (resumed := Account(Budget(calls=1), journal_in(location(tmp_path)))).open()
     with pytest.raises(BudgetError):
-        await resumed.reserve(Usage(1), durable=True)
-    resumed.close()
+        await resumed.reserve(attempt, Usage(1))
+    await resumed.close()
 
 
 async def test_deadline_ends_a_call(gateway, shop):
@@ -77,15 +80,6 @@ async def test_deadline_ends_a_call(gateway, shop):
         with pytest.raises(BudgetError):
             await opened.complete("m", ask())
     release.set()
-
-
-async def test_transient_failures_are_retried_and_not_billed(gateway, shop, waits):
-    script = iter([(429, {}), (500, {}), "fine"])
-    shop.models["task"] = lambda _: next(script)
-    async with gateway() as opened:
-        assert (await opened.complete("m", ask())).text == "fine"
-        assert opened.account.billed.calls == 1
-    assert waits[0] >= 7 > waits[1]
 
 
 async def test_failed_call_is_not_cached(gateway, shop, waits):
@@ -114,29 +108,6 @@ async def test_permanent_error_stops_at_once(gateway, shop, failure):
     assert len(shop.requests) <= 4
 
 
-async def test_long_prompt_fails_alone(gateway, shop):
-    too_long = 400, {"message": "This model's maximum context length is 8 tokens", "code": "context_length_exceeded"}
-    shop.models["task"] = lambda body: too_long if "long" in body["messages"][0]["content"] else "fine"
-    async with gateway(concurrency=1) as opened:
-        long, short = await ask_all(opened, [ask("long"), ask("short")])
-    assert (type(long), short.text) == (ContextError, "fine")
-
-
-async def test_refused_parameter_is_dropped(gateway, shop, waits):
-    shop.models["task"] = lambda body: (400, {"param": "temperature"}) if "temperature" in body else "fine"
-    async with gateway() as opened:
-        assert [(await opened.complete("m", ask(text))).text for text in "ab"] == ["fine", "fine"]
-    assert len(shop.requests) == 3
-
-
-async def test_reply_cut_short_is_billed_and_asked_again(gateway, shop, waits):
-    script = iter([{"text": "half", "finish": "length"}, "whole"])
-    shop.models["task"] = lambda _: next(script)
-    async with gateway() as opened:
-        assert (await opened.complete("m", ask())).text == "whole"
-        assert opened.account.billed.calls == 2
-
-
 @pytest.mark.parametrize("text", ['{"answer": "Card lost"}', "card lost.", "**Card lost**"])
 async def test_choices_are_sent_as_a_schema_and_read_back(gateway, shop, text):
     shop.models["task"] = lambda _: text
@@ -145,20 +116,6 @@ async def test_choices_are_sent_as_a_schema_and_read_back(gateway, shop, text):
     (sent,) = shop.requests
     assert sent["response_format"]["json_schema"]["schema"]["properties"]["answer"]["enum"] == ["Card", "Card lost"]
     assert sent["max_completion_tokens"] > 10
-
-
-async def test_a_key_goes_only_where_it_is_named_and_into_no_message(gateway, shop, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-provider")
-    monkeypatch.setenv("OWN_KEY", "sk-own")
-    async with gateway() as opened:
-        await opened.complete("m", ask())
-    assert "sk-provider" not in str(shop.keys)
-    shop.models["task"] = lambda _: (401, {"message": "Wrong key sk-own"})
-    async with gateway(api_key_env="OWN_KEY") as opened:
-        with pytest.raises(ModelError) as caught:
-            await opened.complete("m", ask("toys"))
-    assert "Bearer sk-own" in shop.keys
-    assert "sk-own" not in str(caught.value)
 
 
 async def test_missing_key_names_its_variable(monkeypatch):

@@ -116,9 +116,17 @@ async def test_huge_traces_are_cut_to_fit(optimize, shop):
     assert max(len(body["messages"][0]["content"]) for body in shop.asked("reflection")) < 15_000
 
 
-async def test_a_reflection_model_with_a_small_context_is_asked_for_less(optimize, shop):
+async def test_a_refusal_counts_as_the_worst_score(optimize, shop, sql):
+    shop.models["task"] = lambda body: (
+        {"text": "", "finish": "content_filter"} if "of toys" in str(body) else answer(body)
+    )
+    assert 0.7 < (await optimize()).best.score < 0.95
+    assert sql("SELECT DISTINCT error FROM rollouts WHERE score IS NULL") == [("shelve: the model refused to answer",)]
+
+
+async def test_a_reflection_model_with_a_small_context_is_asked_for_little(optimize, shop):
     too_long = 400, {"message": "maximum context length is 2048 tokens", "code": "context_length_exceeded"}
-    shop.models["reflection"] = lambda body: too_long if body["max_completion_tokens"] > 1000 else reflect(body)
+    shop.models["reflection"] = lambda body: too_long if body["max_completion_tokens"] > 1200 else reflect(body)
     assert (await optimize()).verdict == "improved"
 
 

@@ -47,9 +47,8 @@ def test_only_a_better_improved_run_moves_the_champion(tmp_path):
     registry = Registry(Home.at())
 
     def register(run_id, verdict, score, held_out="rows"):
-        for name, content in program_files(SystemCandidate(modules={"m": {"instruction": run_id}})).items():
-            write_atomically(tmp_path / run_id / name, content)
-        return registry.register(Entry(run_id, "p", tmp_path / run_id, {}, [], {}, verdict, score, held_out))
+        files = program_files(SystemCandidate(modules={"m": {"instruction": run_id}}))
+        return registry.register(Entry(run_id, "p", files, {}, [], {}, verdict, score, held_out))
 
     assert register("a", "inconclusive", 0.9) == (1, False)
     with pytest.raises(UserError, match="Only an improved verdict"):

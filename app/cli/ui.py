@@ -1,0 +1,67 @@
+import os
+import shlex
+import signal
+import sys
+import time
+from typing import Annotated
+
+import typer
+
+from stackelberg_app.cli.output import Specs, print_facts
+from stackelberg_core.errors import UserError
+
+Port = Annotated[int, typer.Option(min=1, max=65535)]
+
+
+def ui(specs: Specs = None, port: Port = 4200, mlflow_port: Port = 5001, metrics_port: Port = 9464) -> None:
+    """Start Prefect with a worker and the deployments, the MLflow UI and a metrics page. Ctrl-C stops them all."""
+    import asyncio
+    from importlib.util import find_spec
+
+    from filelock import FileLock
+
+    from stackelberg_app.services import HOST, client_settings, services
+    from stackelberg_core.store.home import Home
+
+    home, own_mlflow = Home.at(), not os.environ.get("MLFLOW_TRACKING_URI", "").startswith(("http", "databricks"))
+    if own_mlflow and not (find_spec("flask") and find_spec("graphene")):
+        raise UserError("The MLflow UI needs Stackelberg's 'ui' extra. Install it.")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    ports = {"--port": port, "--metrics-port": metrics_port} | ({"--mlflow-port": mlflow_port} if own_mlflow else {})
+    with services(home, ports) as running:
+        settings, file = client_settings(home, port)
+        os.environ |= settings | {"PREFECT_HOME": str(home.prefect), "STACKELBERG_HOME": str(home.root)}
+        print("Starting…", file=sys.stderr)
+        with FileLock(home.prefect / "start.lock"):  # temporary servers share the database
+            server = running.start(
+                "Prefect server",
+                *("prefect", "server", "start", "--host", HOST, "--port", str(port), "--analytics-off"),
+                PREFECT_SERVER_API_AUTH_STRING=settings["PREFECT_API_AUTH_STRING"],
+                PREFECT_SERVER_UI_API_URL="/api",
+                PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT="false",
+            )
+            from stackelberg_app.deploying import POOL, deploy, planned
+            from stackelberg_core.store.registry import Registry
+
+            plans, registry = planned(specs or [], home), Registry(home)
+            registry.prepare()
+            server.wait_for(f"{settings['PREFECT_API_URL']}/health")
+        names, mlflow_url = asyncio.run(deploy(plans)), f"http://{HOST}:{mlflow_port}" if own_mlflow else registry.uri
+        running.start("Prefect worker", "prefect", "worker", "start", "--pool", POOL, "--install-policy", "never")
+        if own_mlflow:
+            running.start(
+                "MLflow UI",
+                *("mlflow", "server", "--host", HOST, "--port", str(mlflow_port), "--workers", "1"),
+                *("--no-serve-artifacts", "--default-artifact-root", (home.mlflow / "artifacts").as_uri()),
+                MLFLOW_BACKEND_STORE_URI=registry.uri,
+                MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
+            ).wait_for(f"{mlflow_url}/health")
+        running.serve_metrics(metrics_port)
+        facts = {"Prefect": f"http://{HOST}:{port}", "Password": f"PREFECT_API_AUTH_STRING in {file}"}
+        facts |= {"MLflow": mlflow_url, "Metrics": f"http://{HOST}:{metrics_port}/metrics"}
+        print_facts(facts | {"Deployments": ", ".join(names), "In a shell": f". {shlex.quote(str(file))}"})
+        print("\nCtrl-C stops them all.", flush=True)
+        while True:
+            time.sleep(1)
+            for service in running.started:
+                service.check()

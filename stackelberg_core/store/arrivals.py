@@ -1,0 +1,18 @@
+"""When each row of a program's data was first seen. That tells the newest rows in a file of any order."""
+
+import uuid
+from datetime import UTC, datetime
+
+import polars as pl
+
+from stackelberg_core.store.home import Home
+from stackelberg_core.store.tables import RunTables, read_table
+
+
+def note_arrivals(home: Home, name: str, row_ids: pl.Series) -> pl.DataFrame:
+    """Records those that are new. Returns `row_id` and `seen_at` for all that the program has had."""
+    known = read_table(home, "arrivals", f"{name}-").filter(pl.col("name") == name).select("row_id", "seen_at")
+    new = row_ids.to_frame("row_id").join(known, "row_id", how="anti").with_columns(seen_at=datetime.now(UTC))
+    if new.height:
+        RunTables(home, f"{name}-data").write("arrivals", uuid.uuid4().hex[:12], new.with_columns(name=pl.lit(name)))
+    return pl.concat([known, new])
