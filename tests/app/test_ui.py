@@ -88,7 +88,10 @@ def start_from_the_form(ui, deployment_id, spec):
         page.locator("input[type=password]").fill(ui.settings["PREFECT_API_AUTH_STRING"])
         page.keyboard.press("Enter")
         page.wait_for_url("**/dashboard*")
-        raise NotImplementedError
+        page.goto(f"{page.url.partition('/dashboard')[0]}/deployments/deployment/{deployment_id}/run")
+        page.get_by_role("textbox", name="spec").fill(str(spec))
+        page.get_by_role("button", name="Submit").click()
+        page.wait_for_url(lambda url: not url.endswith("/run"))
 
 
 def test_left_alone(ui, shop, redis, tmp_path, sql, monkeypatch):
@@ -144,7 +147,7 @@ def test_left_alone(ui, shop, redis, tmp_path, sql, monkeypatch):
     home = Home.at()
     stored = [
         *(file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()),
-        *home.root.fs.cat(home.root.path, recursive=True).values(),
+        *home.root.fs.cat(home.root.fs.find(home.root.path)).values(),
     ]
     assert f"Bearer {KEY}" in shop.keys
     assert not any(KEY.encode() in content for content in stored)
