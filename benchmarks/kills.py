@@ -52,9 +52,8 @@ def main(options, folder):
         f"billed {server.meter['cost']} of {options.budget} (undisturbed: {cost}); our account {found['spent']['usd']}"
     )
     print(f"{server.meter['repeated_calls']} calls repeated, {json.loads(audit.stdout)['rows'][0]['n']} were in flight")
-    print(
-        f"the same program: {found['best'] == expected['best']} ({found['best']['score']:.3f}, {expected['best']['score']:.3f})"
-    )
+    ours, undisturbed = found["best"], expected["best"]
+    print(f"the same program: {ours == undisturbed} ({ours['score']:.3f} against {undisturbed['score']:.3f})")
 
 
 if __name__ == "__main__":

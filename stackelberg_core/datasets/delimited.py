@@ -37,7 +37,9 @@ def find_header(text: str, wanted: Sequence[str]) -> Layout:
                 best = rank, separator, cells
     (*_, line), separator, header = best
     body_line = -line + 1 + "".join(header).count("\n")
-    return Layout(separator, header, -line, body_line, sum(map(len, islice(io.StringIO(sample), body_line - 1))))
+    return Layout(
+        separator, header, -line, body_line, sum(map(len, islice(io.StringIO(sample, newline=""), body_line - 1)))
+    )
 
 
 def header_rank(cells: list[str], wanted: set[str], last: int, *, fits: bool = True) -> tuple[int, int, int]:
@@ -68,7 +70,7 @@ def rows_under_header(records: Iterator[Record], where: str, separator: str) -> 
 
 def _records(text: str, separator: str, where: str | None = None) -> Iterator[Record]:
     """Rows that are not blank. With `where`, broken quoting is an error; without, it is read past."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=bool(where))
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True, strict=bool(where))
     line = 1
     try:
         for cells in reader:

@@ -68,10 +68,8 @@ def parse_table(content: bytes, path: str, needed: Sequence[str], optional: Sequ
             return from_records(_json_records(text, path), needed, optional, path)
         return _table(frame.columns[:-1], frame.get_columns()[:-1], frame[LINE], needed, optional, path)
     else:
-        text = decode(content, path).replace("\r\n", "\n").replace("\r", "\n")
-        layout = find_header(text, needed)
-        body = text[layout.body_start :]
-        if (frame := regular_delimited(body, layout.separator, layout.header, layout.body_line)) is not None:
+        layout = find_header(text := decode(content, path), needed)
+        if (frame := regular_delimited(text, layout)) is not None:
             return _table(layout.header, frame.get_columns()[:-1], frame[LINE], needed, optional, path)
         header, rows = parse_delimited(text, layout, path)
     columns = [pl.Series([cells[index] for _, cells in rows], dtype=pl.String) for index in range(len(header))]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from hashlib import blake2b
 
@@ -12,6 +13,7 @@ from stackelberg_core.datasets.rows import HELD_OUT, KEY, LINE, SOURCE, fold
 from stackelberg_core.errors import UserError
 
 _FEWEST_ROWS = 4
+_SLICE = 50_000
 _NUMBER = "__number"
 
 
@@ -60,7 +62,9 @@ def refuse_too_few(rows: pl.DataFrame, where: str, needs: Needs) -> None:
 
 def _with_keys(table: pl.DataFrame, needs: Needs) -> pl.DataFrame:
     """`input_key` and `source_key` of every row."""
-    table = table.with_columns(_digests(table, sorted(needs.inputs), "[[{}]]").alias(KEY))
+    with ThreadPoolExecutor(2) as threads:  # polars prepares one slice while Python hashes another
+        keys = threads.map(lambda rows: _digests(rows, sorted(needs.inputs), "[[{}]]"), table.iter_slices(_SLICE))
+        table = table.with_columns(pl.concat(keys).alias(KEY))
     if not needs.group:
         return table.with_columns(pl.col(KEY).alias(SOURCE))
     groups = table.select(pl.col(needs.group).unique())
@@ -75,8 +79,8 @@ def _digests(table: pl.DataFrame, columns: Sequence[str], frame: str) -> pl.Seri
         odd = column.str.contains(r'[^ -~]|["\\]|  |^ | $').arg_true()
         spelt = [json.dumps(fold(text))[1:-1] for text in column.gather(odd)]
         quoted.append(pl.format('"{}"', column.str.to_lowercase().scatter(odd, spelt)))
-    texts = pl.select(pl.format(frame, pl.concat_str(quoted, separator=", ")).cast(pl.Binary)).to_series().to_list()
-    hashes = pl.Series([blake2b(text, digest_size=16).digest() for text in texts], dtype=pl.Binary)
+    texts = pl.select(pl.format(frame, pl.concat_str(quoted, separator=", ")).cast(pl.Binary)).to_series()
+    hashes = pl.Series([blake2b(text, digest_size=16).digest() for text in texts.to_list()], dtype=pl.Binary)
     return hashes.bin.encode("hex").str.head(16)
 
 

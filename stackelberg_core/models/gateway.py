@@ -92,7 +92,7 @@ class Gateway:
 
     async def complete(self, alias: str, request: Request, purpose: str = "task", module: str = "") -> Reply:
         route, started = self._routes[alias], time.perf_counter()
-        settings = request.max_tokens, request.choices, request.temperature, request.stop, request.seed
+        settings = request.max_tokens, request.choices, float(request.temperature), request.stop, request.seed
         key = digest(route.fingerprint, request.messages, settings, self._epoch)
         labels = key, purpose, module, route.config.id
         while twin := self._in_flight.get(key):

@@ -96,7 +96,7 @@ class _Origins:
         fits = (1 - _MENDS_NONE) * (self._share * factor).float()[:, :, None] / messages
         total = _MENDS_NONE + fits.sum(0)
         self.correction = torch.where(self._share.any(0)[:, None], total.double(), 1.0).lerp(self.correction, _DAMPING)
-        rivals = ((total - fits).clamp(min=1e-3) * belief).sum(2)
+        rivals = ((total - fits).clamp_(min=1e-3) * belief).sum(2)
         own = self._share * ((1 - _MENDS_NONE) * belief).sum(1)
         self.chance = (own / (own + rivals)).lerp(self.chance, _DAMPING).clamp(max=0.9)
 
@@ -122,9 +122,9 @@ class EditPosterior:
             chance[:, :edits] += origins.chance * (1 - chance[:, :edits])
             factor, levels = self._rows.update(chance, self._levels)
             self._levels = _normalized(levels.sum(0) + _LEVELS_WEIGHT * _LEVELS, 0)
-            fresh = 1 + (factor - 1).float()[:, :, None] * rates
+            fresh = ((factor - 1).float()[:, :, None] * rates).add_(1)
             origins.update(factor[:, :edits], fresh[:, :edits], self._belief[:edits])
-            messages = fresh.lerp(messages, _DAMPING)
+            messages = fresh.lerp_(messages, _DAMPING)
 
     def draw(self, count: int, generator: torch.Generator) -> tuple[torch.Tensor, torch.Tensor]:
         """Effects on the log of the score: of adding each edit [count, edits], and of each clash's pair together."""

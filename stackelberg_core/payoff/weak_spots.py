@@ -14,7 +14,7 @@ import torch
 FLOOR = 0.04  # the chance of passing despite a weak spot
 LEVELS = torch.tensor([FLOOR, 0.3, 0.6, 0.8, 0.9, 0.97], dtype=torch.float64)
 MOST_ROLLOUTS = 10
-_MOST_SUBSETS = 2**19  # over all units
+_MOST_SUBSETS = 2**18  # over all units
 _TINY = 1e-14
 
 

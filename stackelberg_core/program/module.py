@@ -56,7 +56,7 @@ class Module(Settings):
     choices: tuple[Text, ...] = Field((), max_length=2000)
     """The only answers allowed."""
     max_tokens: int = Field(256, ge=1)
-    temperature: float = Field(0, ge=0, le=2)
+    temperature: float = Field(0.0, ge=0, le=2)
     stop: tuple[Text, ...] = ()
     model: str = "task"
     """A name under `models`."""

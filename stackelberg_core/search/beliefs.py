@@ -12,6 +12,7 @@ from stackelberg_core.payoff.clashes import screen_clashes
 from stackelberg_core.payoff.edits import EditData, EditPosterior
 from stackelberg_core.payoff.linear import LinearPosterior
 from stackelberg_core.payoff.surface import Choices, Floats, Slot, Surface
+from stackelberg_core.payoff.threads import one_thread
 from stackelberg_core.search.adversary import AS_GIVEN
 from stackelberg_core.search.evidence import unit_scale
 from stackelberg_core.search.forms import reshaping_edits
@@ -32,6 +33,7 @@ Unit = tuple[int, Genome]  # a row under one choice of options
 class Beliefs:
     moves: tuple[str, ...]
 
+    @one_thread()
     def __init__(self, space: Space, proposals: Sequence[Proposal], seed: int, paying: str | None = None) -> None:
         """`paying` names a module whose token penalty is taken off net values."""
         self.space, self.generator = space, torch.Generator().manual_seed(seed)
@@ -130,6 +132,7 @@ class Beliefs:
         np.add.at(effects.T, self._edits.pairs[:, 0], self._edits.together.T)
         return effects
 
+    @one_thread()
     def forecast(self, genomes: Sequence[Genome]) -> tuple[Floats, Floats]:
         """[candidates, units]: the chance of passing, and the value of finding out."""
         effects = self.edit_effects

@@ -9,6 +9,7 @@ import torch
 from stackelberg_core.game.maximin import maximin
 from stackelberg_core.payoff.linear import LinearPosterior
 from stackelberg_core.payoff.surface import Choices, Floats
+from stackelberg_core.payoff.threads import one_thread
 from stackelberg_core.search.adversary import PLACE, move_of
 from stackelberg_core.search.beliefs import DRAWS, Beliefs
 from stackelberg_core.search.cost_limit import RowCosts
@@ -30,6 +31,7 @@ _FORBIDDEN = 1e3
 class ContestedBeliefs(Beliefs):
     """A candidate's value is that against the adversary's best move. Net of costs, it is below zero over the limit."""
 
+    @one_thread()
     def __init__(self, space: Space, proposals: Sequence[Proposal], seed: int, spec: Spec, plan: Plan) -> None:
         super().__init__(space, proposals, seed)
         self._may_mix = spec.search.mixtures and bool(spec.robust or spec.cost_limit)

@@ -9,7 +9,7 @@ import numpy as np
 from stackelberg_core.payoff.surface import Floats
 from stackelberg_core.search.assignments import proposal_gains
 from stackelberg_core.search.beliefs import Beliefs
-from stackelberg_core.search.evidence import Observation, candidate_id
+from stackelberg_core.search.evidence import candidate_id
 from stackelberg_core.search.run import Run
 from stackelberg_core.search.state import Genome, Mixed, Round, SearchState
 from stackelberg_core.search.table import PayoffTable
@@ -67,13 +67,6 @@ def _expected_scores(beliefs: Beliefs, genomes: list[Genome]) -> Floats:
             gaps[space.options_in(seen.genome)].append(seen.score - seen.signal)
     shift = [[fmean(gaps[space.options_in(genome)] or [0])] for genome in genomes]
     return beliefs.in_metric_units(beliefs.by_move(genomes).mean(0) + shift)
-
-
-def by_candidate(observations: list[Observation]) -> dict[Genome, list[Observation]]:
-    grouped = defaultdict(list)
-    for observation in observations:
-        grouped[observation.genome].append(observation)
-    return grouped
 
 
 def _stop_reason(run: Run, state: SearchState, beliefs: Beliefs) -> str | None:

@@ -19,6 +19,7 @@ from stackelberg_core.search.waves import Wave, WaveCosts, design_wave
 
 _WAVE_ROLLOUTS, _MOST_WAVES = 20, 6
 _WAVE_ROLLOUTS_WITH_OPTIONS = 80  # several must fit side by side
+_LEAST_GROWTH = 1 / 16  # a wave that adds less to the evidence would not change the next
 _FIRST_ROWS = 16  # enough to learn what a rollout costs
 _BASELINE_SHARE, _BASELINE_SHARE_FOR_TRACES = 0.12, 0.22
 _BASELINE_ROWS, _BASELINE_ROWS_FOR_TRACES = 128, 400
@@ -65,7 +66,8 @@ async def _evaluate_population(run: Run, state: SearchState) -> SearchState:
     wrote = sum(proposal.round == state.round for proposal in state.proposals) * plan.reflection()
     end = started + max(0.0, (plan.for_search(best) - started + wrote) / rounds_left - wrote)
     size = _WAVE_ROLLOUTS_WITH_OPTIONS if run.space(state).options else _WAVE_ROLLOUTS
-    waves = min(_MOST_WAVES, max(1, int((end - started) / plan.rollout(best) / size)))
+    worth_a_fit = max(size, _LEAST_GROWTH * len(run.evidence.observations))
+    waves = min(_MOST_WAVES, max(1, int((end - started) / plan.rollout(best) / worth_a_fit)))
     if state.round == 1 and size == _WAVE_ROLLOUTS_WITH_OPTIONS:
         waves = min(waves, 2)  # one to try each option, and one to combine the winners
     for left in range(waves, 0, -1):

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -118,6 +119,13 @@ def _observation(row: dict[str, Any]) -> Observation:
     own = {name: Score(**score) for name, score in json.loads(row["own_scores"]).items()}
     scores = row["score"], row["signal"], row["feedback"], own
     return Observation(row["row_index"], tuple(row["changes"]), trace, *scores)
+
+
+def by_candidate(observations: Sequence[Observation]) -> dict[Genome, list[Observation]]:
+    grouped = defaultdict(list)
+    for observation in observations:
+        grouped[observation.genome].append(observation)
+    return grouped
 
 
 def unit_scale(observations: Sequence[Observation]) -> tuple[float, float]:

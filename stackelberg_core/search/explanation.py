@@ -5,8 +5,8 @@ from statistics import fmean
 import numpy as np
 
 from stackelberg_core.search.beliefs import Beliefs
-from stackelberg_core.search.equilibrium import by_candidate, estimate
-from stackelberg_core.search.evidence import candidate_id
+from stackelberg_core.search.equilibrium import estimate
+from stackelberg_core.search.evidence import by_candidate, candidate_id
 from stackelberg_core.search.result import Gain, Tradeoff
 from stackelberg_core.search.run import Run
 from stackelberg_core.search.state import Genome, SearchState
@@ -40,7 +40,7 @@ def record_changes(run: Run, state: SearchState, beliefs: Beliefs, kept: Genome)
 
 def record_candidates(run: Run, state: SearchState, beliefs: Beliefs) -> list[Tradeoff]:
     """Returns the Pareto front of estimated score against predicted tokens a row, cheapest first."""
-    costs, seen = run.plan(state).costs, by_candidate(list(beliefs.space.observations))
+    costs, seen = run.plan(state).costs, by_candidate(beliefs.space.observations)
     genomes = list(dict.fromkeys([*seen, state.best, *(genome for genome, _ in state.commitment)]))
     rows = []
     for genome, value in zip(genomes, estimate(beliefs, genomes), strict=True):

@@ -37,12 +37,11 @@ class Rows:
             adversary = Adversary(spec, table)
             sides = adversary.rows(MOST_SEARCH_ROWS, held_out=False), adversary.rows(MOST_HELD_OUT_ROWS, held_out=True)
             return cls(*sides, adversary.shares)
-        search, held_out = (table.filter(pl.col(HELD_OUT) == sealed).drop(HELD_OUT) for sealed in (False, True))
-        return cls(
-            [*search.head(MOST_SEARCH_ROWS).to_dicts()],
-            [*held_out.head(MOST_HELD_OUT_ROWS).to_dicts()],
-            {AS_GIVEN: 1.0},
+        search, held_out = (
+            table[(table[HELD_OUT] == sealed).arg_true().head(most)].drop(HELD_OUT).to_dicts()
+            for sealed, most in ((False, MOST_SEARCH_ROWS), (True, MOST_HELD_OUT_ROWS))
         )
+        return cls([*search], [*held_out], {AS_GIVEN: 1.0})
 
     @property
     def search_ids(self) -> list[str]:

@@ -3,13 +3,14 @@
 import hashlib
 import inspect
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from stackelberg_core.datasets.splits import Part
 from stackelberg_core.game.chain import BackwardInduction, BaseEquilibriumFinder
@@ -87,7 +88,10 @@ class Run:
     async def opened(self, host: Host | None = None) -> AsyncIterator["Run"]:
         """A second process that asks for the same run waits here, and then finds it finished."""
         models = self.incumbent.language_models() | self.spec.language_models()
-        async with locked(self.home, self.folder):
+        async with AsyncExitStack() as held:
+            await held.enter_async_context(locked(self.home, self.folder))
+            # The search's matrices are small, so NumPy's other threads would only spin.
+            held.enter_context(ThreadpoolController().select(prefix="libscipy_openblas").limit(limits=1))
             account, cache = Account(self.spec.budget, journal_in(self.folder)), ReplyCache.at(self.home.cache)
             async with Gateway(models, cache, account, self._on_call, host, self.epoch) as self.gateway:
                 self.parts.evaluator.attach(self.baseline, self.gateway)

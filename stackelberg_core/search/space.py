@@ -43,13 +43,15 @@ class Space:
         self.options = {index: change for index, change in enumerate(changes) if isinstance(change, Option)}
         self.tunable = [name for name in baseline.graph.players if not baseline.modules[name].constraints.frozen]
         self.program, self.demos, self.sentences = cache(self._program), cache(self._demos), cache(self._sentences)
+        self.options_in = cache(self._options_in)
 
     def encode(self, genomes: Sequence[Genome]) -> NDArray[np.bool_]:
         """[candidates, changes]."""
-        chosen = np.zeros((len(genomes), len(self.changes)), dtype=bool)
-        for row, genome in zip(chosen, genomes, strict=True):
+        distinct = {genome: at for at, genome in enumerate(dict.fromkeys(genomes))}
+        chosen = np.zeros((len(distinct), len(self.changes)), dtype=bool)
+        for row, genome in zip(chosen, distinct, strict=True):
             row[list(genome)] = True
-        return chosen
+        return chosen[list(map(distinct.__getitem__, genomes))]
 
     def of_module(self, genome: Genome, module: str) -> Genome:
         return tuple(index for index in genome if self.changes[index].module == module)
@@ -57,7 +59,7 @@ class Space:
     def edits_in(self, genome: Genome, module: str) -> Genome:
         return tuple(index for index in self.of_module(genome, module) if index in self.edits)
 
-    def options_in(self, genome: Genome) -> Genome:
+    def _options_in(self, genome: Genome) -> Genome:
         return tuple(index for index in genome if index in self.options)
 
     @cached_property

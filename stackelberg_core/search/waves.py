@@ -10,11 +10,13 @@ from stackelberg_core.models.budget import Usage
 from stackelberg_core.payoff.weak_spots import MOST_ROLLOUTS
 from stackelberg_core.search.beliefs import Beliefs
 from stackelberg_core.search.costs import Costs
+from stackelberg_core.search.evidence import by_candidate
 from stackelberg_core.search.plan import Plan
 from stackelberg_core.search.space import Space
 from stackelberg_core.search.state import Genome
 
 Wave = dict[Genome, list[int]]
+_Step = tuple[str, Genome]  # a module, with the changes that shape its output
 
 _NEW_ROW_SHARE = 0.25
 _FEWEST_ROWS_AN_OPTION = 16
@@ -30,15 +32,20 @@ class WaveCosts:
         self._steps = cache(self._steps_of)
         self._step_cost = cache(lambda name, genome: costs.step(space.program(genome), name))
         self._setup_cost = cache(lambda genome: costs.setup(space.program(genome)))
-        self._done = {(step, seen.row) for seen in space.observations for step in self._steps(seen.genome)}
+        self._done: dict[_Step, set[int]] = defaultdict(set)
+        for genome, seen in by_candidate(space.observations).items():
+            for step in self._steps(genome):
+                self._done[step].update(o.row for o in seen)
 
     def usage(self, wave: Wave) -> Usage:
-        wanted = {(step, row) for genome, rows in wave.items() for step in self._steps(genome) for row in rows}
-        counts = sorted(Counter(step for step, _ in wanted - self._done).items())
+        wanted: dict[_Step, set[int]] = defaultdict(set)
+        for genome, rows in wave.items():
+            for step in self._steps(genome):
+                wanted[step].update(rows)
+        counts = [(step, len(wanted[step] - self._done[step])) for step in sorted(wanted)]
         return sum([*(self._step_cost(*step) * count for step, count in counts), *map(self._setup_cost, wave)], Usage())
 
-    def _steps_of(self, genome: Genome) -> list[tuple[str, Genome]]:
-        """Each module, with the changes that shape its output."""
+    def _steps_of(self, genome: Genome) -> list[_Step]:
         changes = self._space.changes
         return [(name, tuple(i for i in genome if changes[i].module in up)) for name, up in self._upstream.items()]
 

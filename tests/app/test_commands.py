@@ -1,5 +1,6 @@
 """The commands that need no Prefect, through the real entry point."""
 
+import asyncio
 import json
 from pathlib import Path
 
@@ -56,6 +57,12 @@ def test_evaluate(cli, shop, tmp_path):
     for flag, calls in (("--cache", 240), ("--cache", 240), ("--no-cache", 480)):
         found = cli("evaluate", spec, "--data", "rows.jsonl", flag, "--json")
         assert (found["score"], found["rows"], len(shop.requests)) == (0.5, 240, calls)
+
+
+async def test_a_saved_program_finds_its_verdicts_answers_in_the_cache(cli, shop, optimize):
+    result, paid = await optimize(), len(shop.requests)
+    found = await asyncio.to_thread(cli, "evaluate", result.program, "--spec", "spec.yaml", "--json")
+    assert (found["score"], len(shop.requests) - paid) == (1, found["rows"] - result.held_out_rows)
 
 
 def test_run(cli, shop, tmp_path, waits):

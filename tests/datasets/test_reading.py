@@ -185,11 +185,12 @@ JSON_PAIRS = st.tuples(*(st.tuples(st.sampled_from([key] * 8 + ["Input"]), JSON_
         JSON_PAIRS.map(lambda pairs: "{" + ", ".join(f'"{key}": {value}' for key, value in pairs) + "}"), max_size=3
     ),
     st.sampled_from(["", "\n"]),
+    st.sampled_from(["\n", "\r\n"]),
 )
-def test_the_quick_readers_equal_the_careful_ones(lines, objects, ending):
+def test_the_quick_readers_equal_the_careful_ones(lines, objects, ending, newline):
     first = '{"input": "q", "answer": "a"}'
     files = {"rows.csv": "\n".join(["title", "input,answer", *lines]), "rows.jsonl": "\n".join([first, *objects])}
     for name, content in files.items():
-        quick = outcome(content + ending, name)
+        quick = outcome((content + ending).replace("\n", newline), name)
         with patch("stackelberg_core.datasets.regular._matches", return_value=False):
-            assert quick == outcome(content + ending, name)
+            assert quick == outcome((content + ending).replace("\n", newline), name)
