@@ -2,13 +2,20 @@
 
 import ast
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import duckdb
 import pytest
 from shop import rows
 
 from stackelberg_core.metrics.scorer import Scorer
+from stackelberg_core.report.publishing import register
+from stackelberg_core.search.optimizer import search
+from stackelberg_core.search.orders import Order
 from stackelberg_core.search.spec import load_spec
+from stackelberg_core.store.gauges import COUNTERS, GAUGES
 from stackelberg_core.store.schema import TABLES
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -48,10 +55,39 @@ def test_objective_examples(tmp_path):
     assert plain == robust.model_copy(update={"name": plain.name, "robust": None})
 
 
-async def test_sql_examples(optimize, sql):
-    await optimize(cost_limit={"tokens": 1000})
-    assert all(sql(query) for query in blocks("results.md", "sql"))
-    assert all(sql(f"SELECT * FROM {table}") for table in TABLES)
+async def test_sql_examples_also_while_a_run_is_writing(shop, sql, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("STACKELBERG_HOME")
+    spec, seen = shop.write_spec(tmp_path, cost_limit={"tokens": 1000}), []
+
+    def read(_):
+        while not done.is_set():
+            if Path(".stackelberg/tables/equilibria").exists():
+                exec(*blocks("sql.md", "python"), names := {})
+                seen.append(len(names["by_round"]))
+            done.wait(0.05)
+
+    with ThreadPoolExecutor(1) as thread:
+        reader = thread.submit(read, done := threading.Event())
+        try:
+            async with Order(str(spec)).run().opened() as run:
+                register(run, await search(run))
+        finally:
+            done.set()
+        reader.result()
+    assert seen == sorted(seen)
+    assert seen[0] < seen[-1]
+    assert all(sql(query) and duckdb.sql(query).fetchall() is not None for query in blocks("sql.md", "sql")[:2])
+    assert all(sql(query) for query in blocks("sql.md", "sql"))
+    assert all(sql(f"SELECT * FROM {table}") for table in TABLES.keys() - {"checks"})
+
+
+def test_schedule_example_and_alerts(tmp_path):
+    (tmp_path / "spec.yaml").write_text("modules: {m: {}}\n" + blocks("operations.md", "yaml")[0])
+    assert load_spec(tmp_path / "spec.yaml").schedule.timezone == "Europe/Paris"
+    used = set(re.findall(r"stackelberg_(\w+?)(?:_total)?\b", (DOCS.parent / "deployments/alerts.yml").read_text()))
+    assert used < COUNTERS.keys() | GAUGES.keys()
+    assert all(f"`{name}" in (DOCS / "operations.md").read_text() for name in COUNTERS | GAUGES)
 
 
 def test_every_column_is_documented():
