@@ -20,7 +20,7 @@ async def monitor(spec: str, home: str | None = None) -> tuple[Health, Outcome |
         spec: The spec's path on the worker's machine, or an s3:// address.
         home: The folder or s3:// prefix for all state. The default is STACKELBERG_HOME, or else ./.stackelberg.
     """
-    loaded = load_spec(spec)
+    loaded = load_spec(spec, home)
     async with holding(gpus_of(loaded)):
         health = await check_champion(spec, home)
     await artifacts.show_health(loaded.name, health)

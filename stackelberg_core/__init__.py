@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from stackelberg_core.game.chain import Equilibrium as Equilibrium
     from stackelberg_core.game.chain import Game as Game
     from stackelberg_core.game.solving import solve as solve
+    from stackelberg_core.integrations.dspy_programs import from_dspy as from_dspy
+    from stackelberg_core.integrations.sklearn_estimator import StackelbergEstimator as StackelbergEstimator
     from stackelberg_core.program.candidate import SystemCandidate as SystemCandidate
     from stackelberg_core.program.module import Module as Module
     from stackelberg_core.search.evaluator import BaseEvaluator as BaseEvaluator
@@ -39,10 +41,12 @@ _HOMES = {
     "OptimizerConfig": "search.spec",
     "Result": "search.result",
     "Rollout": "search.evaluator",
+    "StackelbergEstimator": "integrations.sklearn_estimator",
     "StackelbergOptimizer": "search.optimizer",
     "SystemCandidate": "program.candidate",
     "UserError": "errors",
     "default_mutators": "search.mutators",
+    "from_dspy": "integrations.dspy_programs",
     "load_program": "search.loading",
     "solve": "game.solving",
     "solve_many": "game.batched",

@@ -27,7 +27,7 @@ async def take_over(run: Run) -> UUID:
         async with get_client() as client:
             earlier = await client.read_flow_run(UUID(marker.read_text()))
             # One that finished the search has only just let go of the lock.
-            if earlier.state and earlier.state.is_running() and not (run.folder / "report.md").exists():
+            if earlier.state and earlier.state.is_running() and not (run.folder / "report.html").exists():
                 await client.set_flow_run_state(earlier.id, Crashed(message="Resumed by a later run."), force=True)
     write_atomically(marker, str(flow_run.id).encode())
     return await acreate_progress_artifact(0, description=f"Budget used by {run.id}")

@@ -12,4 +12,4 @@ from stackelberg_core.store.home import Home
 @task(cache_policy=NO_CACHE, persist_result=False)
 async def check_champion(spec: str, home: str | None) -> drift.Health:
     """Asks the champion again, past the cache, and compares with when it was last measured."""
-    return await drift.check_champion(load_spec(spec), Home.at(home))
+    return await drift.check_champion(load_spec(spec, home), Home.at(home))

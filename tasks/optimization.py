@@ -1,6 +1,6 @@
 """The tasks of the optimize flow. Those that exist for their side effects are not cached, and are safe to repeat."""
 
-from stackelberg_core.report import markdown, publishing
+from stackelberg_core.report import publishing
 from stackelberg_core.search import breeding, checkpoints, equilibrium, evaluation, finishing, preparation
 from stackelberg_tasks.stage import stage
 
@@ -13,4 +13,4 @@ solve = stage(equilibrium.solve)
 checkpoint = stage(checkpoints.checkpoint, cached=False)
 verify = stage(finishing.verify, cached=False)
 register = stage(publishing.register, cached=False)
-report = stage(markdown.report, cached=False)
+report = stage(publishing.report, cached=False)

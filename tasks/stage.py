@@ -18,7 +18,12 @@ Arguments = ParamSpec("Arguments")
 Output = TypeVar("Output")
 Stage = Callable[Concatenate[Run, Arguments], Coroutine[Any, Any, Output]]
 
-_RETRY_DELAYS = [1.0, 5.0]
+
+def _may_pass(_task: Any, _task_run: Any, state: Any) -> bool:
+    return not isinstance(state.data, UserError)
+
+
+RETRIES: dict[str, Any] = {"retries": 2, "retry_delay_seconds": [1.0, 5.0], "retry_condition_fn": _may_pass}
 
 
 @overload
@@ -51,11 +56,8 @@ def stage(function: Callable[..., Any], *, cached: bool = True) -> Callable[...,
         as_task = task(
             name=function.__name__,
             description=function.__doc__,
-            retries=len(_RETRY_DELAYS),
-            retry_delay_seconds=_RETRY_DELAYS,
-            retry_condition_fn=_may_pass,
             result_serializer="json",
-            **options,
+            **RETRIES | options,
         )(work)
         return output.validate_json(await as_task())
 
@@ -68,7 +70,3 @@ def _drop_if_cut(file: Path) -> None:
         from_json(file.read_bytes())
     except (FileNotFoundError, ValueError):
         file.unlink(missing_ok=True)
-
-
-def _may_pass(_task: Any, _task_run: Any, state: Any) -> bool:
-    return not isinstance(state.data, UserError)

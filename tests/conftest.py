@@ -10,6 +10,7 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+os.environ |= {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LANGSMITH_TRACING": "false"}
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
 for name in (
     "PREFECT_API_URL",
@@ -24,6 +25,7 @@ for name in (
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("STACKELBERG_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("STACKELBERG_SETTINGS", str(tmp_path / "settings.toml"))
     return tmp_path / "home"
 
 

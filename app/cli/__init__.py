@@ -6,7 +6,23 @@ import sys
 
 import typer
 
-from stackelberg_app.cli import deploy, evaluate, init, monitor, optimize, run, solve, sql, ui, validate
+from stackelberg_app.cli import (
+    batch,
+    deploy,
+    evaluate,
+    export,
+    generate,
+    init,
+    monitor,
+    optimize,
+    report,
+    run,
+    search,
+    solve,
+    sql,
+    ui,
+    validate,
+)
 from stackelberg_app.logs import start_logging
 from stackelberg_core.errors import UserError
 
@@ -17,7 +33,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (init, validate, optimize, evaluate, run, sql, monitor, ui, deploy, solve):
+for module in (
+    init,
+    validate,
+    optimize,
+    evaluate,
+    run,
+    report,
+    export,
+    sql,
+    generate,
+    batch,
+    search,
+    monitor,
+    ui,
+    deploy,
+    solve,
+):
     app.command()(getattr(module, module.__name__.rpartition(".")[2]))
 
 

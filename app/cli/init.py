@@ -29,7 +29,7 @@ def init(
 
     from stackelberg_core.datasets.drafting import draft_module, pick_columns
     from stackelberg_core.datasets.reading import read_table
-    from stackelberg_core.program.candidate import DEFAULT_MODEL
+    from stackelberg_core.models.defaults import default_model
     from stackelberg_core.program.template import placeholders
     from stackelberg_core.search.spec import Spec
     from stackelberg_core.settings import explain
@@ -44,14 +44,14 @@ def init(
                 f"{data}: a template cannot name the column {name!r}. Rename it, or pick others with --input."
             )
     metric, module = draft_module(table, target, inputs)
-    model = model or DEFAULT_MODEL
+    task = default_model("task", model)
     content = {
         "name": re.sub(r"[^A-Za-z0-9]+", "-", Path(data).stem).strip("-")[:64] or "program",
         "data": data if "://" in data else os.path.relpath(Path(data).resolve(), out.resolve().parent),
         "target": target,
         "metric": metric,
-        "budget": {"minutes": 5} if model.startswith("hf:") else {"calls": 2000},
-        "models": {"task": {"id": model}},
+        "budget": {"minutes": 5} if task.is_local else {"calls": 2000},
+        "models": {"task": task.model_dump(mode="json", exclude_defaults=True)},
         "modules": {next(name for name in ("respond", "reply", "main") if name not in table.columns): module},
     }
     try:

@@ -1,10 +1,13 @@
 import os
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from stackelberg_app.cli.output import AsJson, SpecPath, print_json
 from stackelberg_core.errors import UserError
+
+if TYPE_CHECKING:
+    from stackelberg_core.report.publishing import Outcome
 
 
 def optimize(
@@ -19,18 +22,29 @@ def optimize(
     as_json: AsJson = False,
 ) -> None:
     """Search for a better program, check it on held-out rows, and register it. Run again, it resumes or reuses."""
+    from stackelberg_app.cli.summary import print_summary
+
+    outcome, reused = run_optimization(spec, from_champion, newest, workers)
+    if as_json:
+        print_json(outcome.summary() | {"reused": reused})
+    else:
+        print_summary(outcome, reused=reused)
+
+
+def run_optimization(
+    spec: str, from_champion: bool = False, newest: int | None = None, workers: str | None = None
+) -> tuple["Outcome", bool]:
+    """The outcome, and whether the run had already finished."""
     import asyncio
     from importlib import import_module
 
     from pydantic import TypeAdapter, ValidationError
 
     from stackelberg_app.cli.progress import progress_bar
-    from stackelberg_app.cli.summary import print_summary
     from stackelberg_app.prefect_server import prefect_server
     from stackelberg_core.environment import Workers, environment
     from stackelberg_core.models.in_process import TORCH_THREAD, load_runner
-    from stackelberg_core.report.markdown import report
-    from stackelberg_core.report.publishing import Outcome, register
+    from stackelberg_core.report.publishing import Outcome, register, report
     from stackelberg_core.search.checkpoints import finished
     from stackelberg_core.search.orders import Order
     from stackelberg_core.search.preview import preview
@@ -60,7 +74,4 @@ def optimize(
 
             flow.progress_listener.set(show)
             outcome = asyncio.run(flow.optimize(spec, from_champion, newest, None, spread, str(run.home.root)))
-    if as_json:
-        print_json(outcome.summary() | {"reused": bool(reused)})
-    else:
-        print_summary(outcome, reused=bool(reused))
+    return outcome, bool(reused)

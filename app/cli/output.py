@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Annotated, Any
 
@@ -32,6 +32,20 @@ def print_facts(facts: Mapping[str, object]) -> None:
     width = max(map(len, facts)) + 2
     for name, value in facts.items():
         print(f"{printable(name):<{width}}{printable(value)}")
+
+
+def print_table(columns: Sequence[str], rows: Sequence[Sequence[object]], *, lines: bool = False) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    headings = (Column(Text(printable(name)), overflow="fold") for name in columns)
+    table = Table(*headings, box=box.HORIZONTALS if lines else box.SIMPLE_HEAD, show_edge=False, show_lines=lines)
+    for row in rows:
+        table.add_row(*(Text("" if v is None else f"{v:.6g}" if isinstance(v, float) else printable(v)) for v in row))
+    console = Console()
+    Console(width=console.width if console.is_terminal else 120 if lines else 10_000).print(table)
 
 
 def _plain(value: Any) -> Any:

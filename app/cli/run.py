@@ -21,8 +21,8 @@ def run(
 
     from stackelberg_core.datasets.reading import read_table
     from stackelberg_core.datasets.rows import LINE
-    from stackelberg_core.program.executor import Trace
     from stackelberg_core.program.predict import predict
+    from stackelberg_core.program.trace import Trace
     from stackelberg_core.search.loading import load_program
     from stackelberg_core.store.audited import audited_gateway
     from stackelberg_core.store.export import write_csv

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from stackelberg_app.cli.output import AsJson, CsvPath, print_json, printable
+from stackelberg_app.cli.output import AsJson, CsvPath, print_json, print_table
 
 _MOST_SHOWN = 200
 
@@ -24,18 +24,7 @@ def sql(
         return print_json({"rows": [dict(zip(columns, row, strict=True)) for row in rows]})
     if csv:
         return print(f"Wrote {len(rows):,} rows to {csv}.")
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
-    table = Table(
-        *(Column(Text(printable(name)), overflow="fold") for name in columns), box=box.SIMPLE_HEAD, show_edge=False
-    )
-    for row in rows[:_MOST_SHOWN]:
-        table.add_row(*(Text("" if v is None else f"{v:.6g}" if isinstance(v, float) else printable(v)) for v in row))
-    console = Console()
-    Console(width=console.width if console.is_terminal else 10_000).print(table)
+    print_table(columns, rows[:_MOST_SHOWN])
     if len(rows) > _MOST_SHOWN:
         print(f"… and {len(rows) - _MOST_SHOWN:,} more rows; --json prints them all.")
     return None

@@ -20,7 +20,8 @@ from programs import read, starting_program
 
 from stackelberg_core import OptimizerConfig, StackelbergOptimizer
 from stackelberg_core.metrics.builtin import BUILT_IN
-from stackelberg_core.models.embeddings import DEFAULT_EMBEDDER, embedder
+from stackelberg_core.models.defaults import DEFAULT_EMBEDDER
+from stackelberg_core.models.embeddings import embedder
 from stackelberg_core.program.predict import predict
 
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"

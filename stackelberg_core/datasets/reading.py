@@ -51,8 +51,13 @@ def read_table(path: str, needed: Sequence[str] = (), optional: Sequence[str] = 
     return parse_table(read_bytes(path), path, needed, optional)
 
 
-def parse_table(content: bytes, path: str, needed: Sequence[str], optional: Sequence[str]) -> pl.DataFrame:
-    """Columns that the spec names take its spelling. Cells lose their padding, and empty rows are dropped."""
+def parse_table(
+    content: bytes, path: str, needed: Sequence[str], optional: Sequence[str], bare: str | None = None
+) -> pl.DataFrame:
+    """Columns that the spec names take its spelling. Cells lose their padding, and empty rows are dropped.
+
+    With `bare`, a JSON value that is no object is a row with that one column.
+    """
     suffix = PurePosixPath(path).suffix.lower()
     if suffix not in (known := (*_DELIMITED, *_WORKBOOK, *_JSON, *_PARQUET)):
         raise UserError(f"{path}: cannot read {suffix or 'such'} files. Save it as one of {', '.join(known)}.")
@@ -65,7 +70,8 @@ def parse_table(content: bytes, path: str, needed: Sequence[str], optional: Sequ
         header, rows = parse_workbook(content, needed, path)
     elif suffix in _JSON:
         if (frame := regular_json_lines(text := decode(content, path))) is None:
-            return from_records(_json_records(text, path), needed, optional, path)
+            records = ((n, {bare: r} if bare and not isinstance(r, dict) else r) for n, r in _json_records(text, path))
+            return from_records(records, needed, optional, path)
         return _table(frame.columns[:-1], frame.get_columns()[:-1], frame[LINE], needed, optional, path)
     else:
         layout = find_header(text := decode(content, path), needed)

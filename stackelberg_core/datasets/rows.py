@@ -21,6 +21,8 @@ def as_text(value: Any) -> str:
     """A Python value as JSON spells it. A missing one is empty."""
     if isinstance(value, str):
         return value
+    if type(value).__module__ == "numpy":
+        return as_text(value.tolist())
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     is_json = isinstance(value, bool | list | dict | tuple)
@@ -39,6 +41,15 @@ def match_columns(found: Sequence[str], needed: Sequence[str], optional: Iterabl
         if not matches and name in needed:
             raise UserError(f"{where} has no column {name!r}, which the spec needs. " + did_you_mean(name, found))
     return spelling
+
+
+def records_of(rows: Any) -> list[Any]:
+    """The rows of a polars or pandas frame as dicts, and of anything else as they are."""
+    if hasattr(rows, "to_dicts"):
+        return list(rows.to_dicts())
+    if hasattr(rows, "columns") and hasattr(rows, "notna"):
+        return list(rows.astype(object).where(rows.notna(), None).to_dict("records"))
+    return list(rows)
 
 
 def as_row(given: Mapping[str, Any] | str, needed: Sequence[str], optional: Sequence[str], number: int) -> Row:

@@ -31,12 +31,11 @@ def split(parts: Mapping[str, Part], needs: Needs) -> pl.DataFrame:
     Without a part named test, a hash of the inputs (or the group) holds out a quarter, so that no row crosses over
     as a file grows or a label is corrected.
     """
-    keyed = {name: _with_keys(part.table, needs) for name, part in parts.items()}
+    keyed = {name: with_keys(part.table, needs) for name, part in parts.items()}
     if "test" in keyed:
         _refuse_overlap(keyed, parts, needs)
-    in_quarter = pl.col(SOURCE).str.slice(-1).is_in(list("0123"))
     sealed = [
-        t.with_columns((pl.lit(n == "test") if "test" in keyed else in_quarter).alias(HELD_OUT))
+        t.with_columns((pl.lit(n == "test") if "test" in keyed else in_held_out_quarter()).alias(HELD_OUT))
         for n, t in keyed.items()
     ]
     rows = pl.concat(sealed, how="diagonal").with_columns(pl.col(pl.String).fill_null(""))
@@ -50,6 +49,10 @@ def split(parts: Mapping[str, Part], needs: Needs) -> pl.DataFrame:
     return rows.drop(LINE, _NUMBER)
 
 
+def in_held_out_quarter() -> pl.Expr:
+    return pl.col(SOURCE).str.slice(-1).is_in(list("0123"))
+
+
 def refuse_too_few(rows: pl.DataFrame, where: str, needs: Needs) -> None:
     held_out = int(rows[HELD_OUT].sum())
     if min(held_out, rows.height - held_out) < _FEWEST_ROWS:
@@ -60,7 +63,7 @@ def refuse_too_few(rows: pl.DataFrame, where: str, needs: Needs) -> None:
         )
 
 
-def _with_keys(table: pl.DataFrame, needs: Needs) -> pl.DataFrame:
+def with_keys(table: pl.DataFrame, needs: Needs) -> pl.DataFrame:
     """`input_key` and `source_key` of every row."""
     with ThreadPoolExecutor(2) as threads:  # polars prepares one slice while Python hashes another
         keys = threads.map(lambda rows: _digests(rows, sorted(needs.inputs), "[[{}]]"), table.iter_slices(_SLICE))

@@ -3,10 +3,12 @@
 import asyncio
 import json
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import reduce
 from typing import Any
 
+import tenacity
 from any_llm import AnyLLM
 from any_llm import exceptions as known
 from any_llm.types.completion import ChatCompletion
@@ -18,6 +20,11 @@ from stackelberg_core.models.failures import is_refusal, refused_parameters, tra
 from stackelberg_core.models.protocol import Reply, Request, TransientError
 
 _SMALLEST_OLLAMA_CONTEXT = 4096
+_LONGEST_EMBEDDED = 6000  # characters
+
+
+def _give_up(state: tenacity.RetryCallState) -> None:
+    raise ModelError(f"The embedding model keeps failing: {state.outcome and state.outcome.exception()}")
 
 
 class HostedModel:
@@ -53,8 +60,7 @@ class HostedModel:
         except ValidationError:  # such as an error sent with status 200
             raise TransientError("the reply was not a completion", billed=True) from None
         except known.AnyLLMError as error:
-            # Providers quote a rejected key in their message.
-            message = reduce(lambda text, key: text.replace(key, "[key]"), self._keys, error.message)[:500]
+            message = self._without_keys(error.message)
             if refused := refused_parameters(error) & parameters.keys():
                 self._refused |= refused
                 raise TransientError(message) from None
@@ -62,6 +68,26 @@ class HostedModel:
                 return Reply("", refused=True)
             raise translate(error, self._config.id, message) from None
         return _read(completion, request, may_think_more=self._config.thinking_tokens > request.thinking_tokens)
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(TransientError),
+        wait=tenacity.wait_random_exponential(max=30),
+        stop=tenacity.stop_after_attempt(5),
+        retry_error_callback=_give_up,
+    )
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        try:
+            found = await self._client.aembedding(self._config.name, [text[:_LONGEST_EMBEDDED] for text in texts])
+        except NotImplementedError:
+            raise ModelError(f"{self._config.provider} has no embeddings. Name another embedding model.") from None
+        except known.AnyLLMError as error:
+            failure = translate(error, self._config.id, self._without_keys(error.message))
+            raise (failure if isinstance(failure, TransientError) else ModelError(failure)) from None
+        return [item.embedding for item in sorted(found.data, key=lambda item: item.index)]
+
+    def _without_keys(self, message: str) -> str:
+        """Providers quote a rejected key."""
+        return reduce(lambda text, key: text.replace(key, "[key]"), self._keys, message)[:500]
 
     async def close(self) -> None:
         sdk = self._client.client  # type: ignore[attr-defined]

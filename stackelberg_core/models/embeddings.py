@@ -8,9 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stackelberg_core.blocking import run_blocking
+from stackelberg_core.models.config import ModelConfig
 from stackelberg_core.models.in_process import TORCH_THREAD
 
-DEFAULT_EMBEDDER = "hf:sentence-transformers/all-MiniLM-L6-v2"
+Vectors = NDArray[np.float32]
+
+_HOSTED_BATCH = 128
 _BATCH, _MAX_TOKENS, _REMEMBERED = 32, 256, 50_000
 
 
@@ -56,3 +60,20 @@ class Embedder:
 @lru_cache(maxsize=2)
 def embedder(model_id: str) -> Embedder:
     return Embedder(model_id)
+
+
+def embed_with(config: ModelConfig, texts: Sequence[str]) -> Vectors:
+    """Unit vectors from a local or a hosted model."""
+    if config.is_local:
+        return embedder(config.id).embed(texts)
+    from stackelberg_core.models.api import HostedModel
+
+    async def ask() -> list[list[float]]:
+        model, starts = HostedModel(config), range(0, len(texts), _HOSTED_BATCH)
+        try:
+            return [vector for at in starts for vector in await model.embed(texts[at : at + _HOSTED_BATCH])]
+        finally:
+            await model.close()
+
+    vectors = np.array(run_blocking(ask()), dtype=np.float32)
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))

@@ -1,26 +1,25 @@
 """A whole program: its modules, its models, and how its answers are scored."""
 
-import asyncio
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from itertools import accumulate
 from typing import Annotated, Any, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from stackelberg_core.datasets.rows import Row, input_key
+from stackelberg_core.blocking import run_blocking
+from stackelberg_core.datasets.rows import Row, input_key, records_of
 from stackelberg_core.errors import did_you_mean
+from stackelberg_core.functions import is_function, name_of
 from stackelberg_core.hashing import seed_of
-from stackelberg_core.metrics.names import check_metric_name
+from stackelberg_core.metrics.names import MetricName
 from stackelberg_core.models.config import ModelConfig
-from stackelberg_core.models.embeddings import DEFAULT_EMBEDDER
+from stackelberg_core.models.defaults import DEFAULT_EMBEDDER, DEFAULT_MODEL
 from stackelberg_core.program.filters import Filter
 from stackelberg_core.program.graph import Graph
 from stackelberg_core.program.module import Module
 from stackelberg_core.settings import Settings
 
-DEFAULT_MODEL = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
 ModuleName = Annotated[str, Field(pattern=r"^[^\W\d][\w-]{0,63}$")]
 
 
@@ -33,19 +32,16 @@ class Task(Settings):
     """The column that holds the right answer."""
     group: str | None = None
     """Rows that share this column stay in one split."""
-    metric: str = "exact_match"
+    metric: MetricName = "exact_match"
     """A built-in name, or `file.py:function`."""
     output: str | None = None
     """The module that gives the answer, when several are read by no other."""
+    inputs: tuple[str, ...] = ()
+    """The columns that an `executor` is given. The default is `input`."""
     filters: tuple[Filter, ...] = Field((), max_length=100)
     """Applied in order to what the program returns."""
     models: dict[str, ModelConfig] = Field({"task": ModelConfig(id=DEFAULT_MODEL)})
     """`task` runs the modules. `reflection`, `judge` and `embedding` have roles; modules may name any other."""
-
-    @field_validator("metric")
-    @classmethod
-    def _check_metric(cls, name: str) -> str:
-        return check_metric_name(name)
 
     def language_models(self) -> dict[str, ModelConfig]:
         """Every model by name, with the roles that the spec leaves out filled in."""
@@ -76,6 +72,8 @@ class SystemCandidate(Task):
     model_config = ConfigDict(title="Program")
 
     modules: dict[ModuleName, Module] = Field(min_length=1, max_length=64)
+    executor: Annotated[str | None, BeforeValidator(name_of)] = None
+    """`file.py:function`: your own code, which calls the modules in place of the templates' graph."""
     mixture: Mixture | None = None
     """Set by the search."""
 
@@ -85,6 +83,8 @@ class SystemCandidate(Task):
             raise ValueError("models needs an entry named task.")
         if not self.embedding_model.startswith("hf:"):
             raise ValueError("models.embedding must be an hf: model.")
+        if not is_function(self.executor) if self.executor else self.inputs:
+            raise ValueError("write executor as file.py:function. Only a program with one has inputs.")
         known = self.language_models()
         if self.parts[0][0] <= 0 or any(_wiring(part) != _wiring(self) for _, part in self.parts):
             raise ValueError("a mixture's parts need the same modules and templates, and shares that sum to under 1.")
@@ -95,12 +95,12 @@ class SystemCandidate(Task):
                         f"modules.{name} names no entry of models: {alias!r}. {did_you_mean(alias, known)}"
                     )
         if self.target.strip().casefold() in (column.casefold() for column in self.graph.columns):
-            raise ValueError(f"a template reads the target column {self.target!r}, which gives the answer away.")
+            raise ValueError(f"the program reads the target column {self.target!r}, which gives the answer away.")
         return self
 
     @property
     def graph(self) -> Graph:
-        return _graph(_wiring(self), self.output)
+        return _graph(_wiring(self), self.output, (self.inputs or ("input",)) if self.executor else None)
 
     @property
     def parts(self) -> list[tuple[float, Self]]:
@@ -120,6 +120,12 @@ class SystemCandidate(Task):
         return next((index for index, limit in enumerate(limits, 1) if draw < limit), 0)
 
     @property
+    def functions(self) -> list[str]:
+        """The names of all the user's functions."""
+        named = self.metric, self.executor, *(module.metric for module in self.modules.values())
+        return [name for name in named if name and is_function(name)]
+
+    @property
     def uses_embeddings(self) -> bool:
         return any(module.nearest for _, part in self.parts for module in part.modules.values())
 
@@ -128,9 +134,13 @@ class SystemCandidate(Task):
         return self.model_copy(update={"modules": self.modules | {name: self.modules[name].model_copy(update=changes)}})
 
     def __call__(self, row: Mapping[str, Any] | str) -> str:
-        # A thread of its own lets this work inside a running event loop too.
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, self.acall(row)).result()
+        return run_blocking(self.acall(row))
+
+    def predict(self, rows: Iterable[Any]) -> list[str]:
+        """The answers for a data frame, or a list of dicts or texts."""
+        from stackelberg_core.program.predict import predict
+
+        return [trace.require_answer() for trace in run_blocking(predict(self, records_of(rows)))]
 
     async def acall(self, row: Mapping[str, Any] | str) -> str:
         from stackelberg_core.program.predict import predict
@@ -144,5 +154,5 @@ def _wiring(program: SystemCandidate) -> tuple[tuple[str, str], ...]:
 
 
 @lru_cache(maxsize=64)
-def _graph(templates: tuple[tuple[str, str], ...], output: str | None) -> Graph:
-    return Graph(dict(templates), output)
+def _graph(templates: tuple[tuple[str, str], ...], output: str | None, inputs: tuple[str, ...] | None) -> Graph:
+    return Graph(dict(templates), output, inputs)

@@ -3,57 +3,28 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import TypeVar
 
 import numpy as np
 
 from stackelberg_core.datasets.rows import SOURCE, Row, source_key
-from stackelberg_core.errors import BudgetError, CallError, ContextError, ModelError
+from stackelberg_core.functions import load_function
 from stackelberg_core.models.gateway import Gateway
-from stackelberg_core.models.protocol import Reply
+from stackelberg_core.models.protocol import Message, Reply
 from stackelberg_core.program.candidate import SystemCandidate
 from stackelberg_core.program.filters import filtered
-from stackelberg_core.program.module import Module
+from stackelberg_core.program.module import Demo, Module
 from stackelberg_core.program.nearest import DemoPicker
-from stackelberg_core.program.template import fill
+from stackelberg_core.program.own_code import ROW_FAILURES, Asker, Call
+from stackelberg_core.program.trace import RefusalError, Step, Trace
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-OUT_OF_BUDGET = "the budget ran out"
 _ROWS_IN_FLIGHT = 4096
 _THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)|\A.*?</think>", re.DOTALL)
-
-
-@dataclass(frozen=True, slots=True)
-class Step:
-    output: str
-    tokens: int = 0
-    truncated: bool = False
-    logprobs: tuple[float, ...] = ()  # one per choice, before calibration
-    written: int = 0  # of `tokens`
-
-
-@dataclass(slots=True)
-class Trace:
-    """What each module said on one row. If a call failed, `error` says why and there is no answer."""
-
-    steps: dict[str, Step] = field(default_factory=dict)
-    answer: str | None = None
-    error: str | None = None
-    too_long: bool = False
-    refused: bool = False
-
-    def require_answer(self) -> str:
-        if self.answer is None:
-            raise ModelError(f"The program gave no answer: {self.error}")
-        return self.answer
-
-    def message(self, module: Module, row: Row) -> str:
-        """The last user message that `module` gets on this row."""
-        return fill(module.template, {**row, **{name: step.output for name, step in self.steps.items()}})
 
 
 def without_thoughts(text: str) -> str:
@@ -62,39 +33,61 @@ def without_thoughts(text: str) -> str:
 
 class Executor:
     def __init__(self, gateway: Gateway) -> None:
-        self._gateway, self._picker = gateway, cache(DemoPicker)
+        self._gateway, self._picker, self._function = gateway, cache(DemoPicker), cache(load_function)
 
     async def run(self, program: SystemCandidate, row: Row, purpose: str = "task", *, whole: bool = False) -> Trace:
-        """Each module starts once its inputs are ready. Those that the answer does not need run only if `whole`."""
-        graph, trace = program.graph, Trace()
+        """Modules that the answer does not need run only if `whole`."""
         program = program.parts[program.part_for(row)][1]
-        source = row.get(SOURCE) or source_key(row, graph.columns, program.group)
-        done = {name: asyncio.Event() for name in (graph.order if whole else graph.players)}
+        source = row.get(SOURCE) or source_key(row, program.graph.columns, program.group)
 
-        async def step(name: str) -> None:
-            try:
-                for leader in graph.reads[name]:
-                    await done[leader].wait()
-                if trace.error is None:
-                    module = program.modules[name]
-                    message = trace.message(module, row)
-                    demos = await self._picker(program.embedding_model).pick(module, message, source)
-                    reply = await self._gateway.complete(module.model, module.request(message, demos), purpose, name)
-                    trace.steps[name] = _step(module, reply)
-                    if reply.refused:
-                        trace.error, trace.refused = f"{name}: the model refused to answer", True
-            except CallError as error:
-                trace.error = f"{name}: {error}"
-            except ContextError as error:
-                trace.error, trace.too_long = f"{name}: {error}", True
-            except BudgetError:
-                trace.error = OUT_OF_BUDGET
-            done[name].set()
-
-        await gather(step, done)
-        if trace.error is None:
-            trace.answer = filtered(program.filters, trace.steps[graph.output].output)
+        asker = _Asker(program, source, purpose, self._gateway, self._picker(program.embedding_model))
+        if program.executor:
+            trace = await Call(program, row, asker).run(self._function(program.executor, "executor"))
+        else:
+            trace = await _follow_graph(program, row, asker, whole=whole)
+        trace.answer = trace.answer and filtered(program.filters, trace.answer)
         return trace
+
+
+@dataclass(frozen=True, slots=True)
+class _Asker:
+    program: SystemCandidate
+    source: str
+    purpose: str
+    gateway: Gateway
+    picker: DemoPicker
+
+    async def demos(self, name: str, message: str) -> Sequence[Demo]:
+        return await self.picker.pick(self.program.modules[name], message, self.source)
+
+    async def ask(self, name: str, message: str, messages: Sequence[Message] | None = None) -> Step:
+        module = self.program.modules[name]
+        request = module.request(message, await self.demos(name, message))
+        request = replace(request, messages=tuple(messages)) if messages else request
+        if (reply := await self.gateway.complete(module.model, request, self.purpose, name)).refused:
+            raise RefusalError
+        return _step(module, reply)
+
+
+async def _follow_graph(program: SystemCandidate, row: Row, asker: Asker, *, whole: bool) -> Trace:
+    """Each module starts once its inputs are ready."""
+    graph, trace = program.graph, Trace()
+    done = {name: asyncio.Event() for name in (graph.order if whole else graph.players)}
+
+    async def step(name: str) -> None:
+        for leader in graph.reads[name]:
+            await done[leader].wait()
+        try:
+            if trace.error is None:
+                trace.steps[name] = await asker.ask(name, trace.message(name, program.modules[name], row))
+        except ROW_FAILURES as error:
+            trace.fail(name, error)
+        done[name].set()
+
+    await gather(step, done)
+    if trace.error is None:
+        trace.answer = trace.steps[graph.output].output
+    return trace
 
 
 def _step(module: Module, reply: Reply) -> Step:

@@ -1,4 +1,4 @@
-"""A program as a folder: `program.json`, and the file of its metric if it has its own."""
+"""A program as a folder: `program.json`, and the files of its own functions."""
 
 import json
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from stackelberg_core.errors import UserError
-from stackelberg_core.metrics.names import beside, function_of
+from stackelberg_core.functions import beside, function_of
 from stackelberg_core.program.candidate import SystemCandidate
 from stackelberg_core.program.module import Module
 from stackelberg_core.settings import explain
@@ -19,10 +19,16 @@ FILE_NAME = "program.json"
 
 def program_files(program: SystemCandidate) -> dict[str, bytes]:
     """The folder's contents, by file name."""
-    content, files = program.model_dump(mode="json", exclude_defaults=True), {}
-    if function := function_of(program.metric):
-        file, name = function
-        content["metric"], files[file.name] = f"{file.name}:{name}", file.read_bytes()
+    content = program.model_dump(mode="json", exclude_defaults=True)
+    files: dict[str, bytes] = {}
+    for key in ("metric", "executor"):
+        if function := function_of(content.get(key) or ""):
+            file, name = function
+            if files.setdefault(file.name, file.read_bytes()) != file.read_bytes():
+                raise UserError(f"The metric's file and the executor's are both named {file.name}. Rename one.")
+            content[key] = f"{file.name}:{name}"
+        elif key in content:
+            content[key] = content[key].partition("@")[0]  # the rest is an address in this process
     # Defaults may change between releases, and a saved program must not.
     content["modules"] = _saved(program.modules)
     if mixture := program.mixture:
@@ -46,7 +52,9 @@ def read_program(path: Path) -> SystemCandidate:
         content = json.loads(file.read_bytes())
         if (found := content.pop("format", None)) != FORMAT:
             raise UserError(f"{file} has program format {found}, and this version reads {FORMAT}. Upgrade Stackelberg.")
-        return SystemCandidate.model_validate(content | {"metric": beside(content["metric"], file.parent)})
+        return SystemCandidate.model_validate(
+            content | {k: beside(content[k], file.parent) for k in ("metric", "executor") if k in content}
+        )
     except ValidationError as error:
         raise UserError(f"{file}: {explain(error)}") from None
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

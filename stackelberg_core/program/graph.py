@@ -1,6 +1,6 @@
 """Which module reads which, as inferred from the templates."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Literal
 
@@ -15,8 +15,20 @@ Role = Literal["leader", "follower", "independent"]
 class Graph:
     """Raises ValueError for a graph that cannot run."""
 
-    def __init__(self, templates: Mapping[str, str], output: str | None = None) -> None:
+    def __init__(
+        self, templates: Mapping[str, str], output: str | None = None, inputs: Sequence[str] | None = None
+    ) -> None:
+        """With `inputs`, the user's code calls the modules, and any may depend on those listed before it."""
         names = {module: placeholders(template) for module, template in templates.items()}
+        self.is_traced = inputs is not None
+        if inputs is not None:
+            if output or (clash := set(inputs) & set(templates)):
+                raise ValueError(
+                    "the executor gives the answer: remove output."
+                    if output
+                    else f"rename the module {min(clash)!r}: it is also an input."
+                )
+            names = {module: [*inputs, *list(templates)[:at]] for at, module in enumerate(templates)}
         self.reads = {module: [name for name in used if name in templates] for module, used in names.items()}
         self.columns = list(dict.fromkeys(name for used in names.values() for name in used if name not in templates))
         self._graph: nx.DiGraph[str] = nx.DiGraph()

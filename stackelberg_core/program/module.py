@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from stackelberg_core.hashing import seed_of
-from stackelberg_core.metrics.names import check_metric_name
+from stackelberg_core.metrics.names import MetricName
 from stackelberg_core.models.protocol import Message, Request
 from stackelberg_core.settings import Settings
 
@@ -68,7 +68,7 @@ class Module(Settings):
     """How many demos of the pool to show: those nearest to the input."""
     calibration: dict[str, float] = Field({})
     """Added to each choice's log-probability, on models that give them."""
-    metric: str | None = None
+    metric: MetricName | None = None
     """Scores this module's own output. The module then serves that, and no longer the program's metric."""
     token_penalty: float = Field(0, ge=0)
     """What 1,000 tokens of its own call cost this module, in score."""
@@ -81,11 +81,6 @@ class Module(Settings):
         if isinstance(given, dict):
             raise ValueError('put the template in quotes, as in "{input}"; without them YAML reads a mapping.')
         return given
-
-    @field_validator("metric")
-    @classmethod
-    def _check_metric(cls, name: str | None) -> str | None:
-        return name and check_metric_name(name)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -8,8 +8,9 @@ from typing import Any
 from stackelberg_core.datasets.rows import as_row
 from stackelberg_core.models.gateway import Gateway
 from stackelberg_core.program.candidate import SystemCandidate
-from stackelberg_core.program.executor import Executor, Trace, gather
+from stackelberg_core.program.executor import Executor, gather
 from stackelberg_core.program.filters import filtered
+from stackelberg_core.program.trace import Trace
 
 
 async def predict(

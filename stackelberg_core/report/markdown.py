@@ -1,12 +1,10 @@
-"""A run's report. Users' text goes only into code blocks, where it stays text."""
+"""A run's summary, for the Prefect UI. Users' text goes only into code blocks, where it stays text."""
 
 from collections.abc import Sequence
 
 from stackelberg_core.report.wording import changes_by_module, cost_sentence, interval, score_facts, verdict_sentence
 from stackelberg_core.search.mutators import fenced
 from stackelberg_core.search.result import Result
-from stackelberg_core.search.run import Run
-from stackelberg_core.store.home import write_atomically
 
 
 def render(result: Result) -> str:
@@ -26,11 +24,6 @@ def render(result: Result) -> str:
     front = [(point.candidate_id, f"{point.estimate:.3f}", f"{point.tokens:.0f}") for point in result.pareto_front]
     blocks += "## Score against tokens", _table(("Candidate", "Estimated score", "Tokens a row"), front)
     return "\n\n".join(blocks) + "\n"
-
-
-def report(run: Run, result: Result) -> str:
-    write_atomically(run.folder / "report.md", render(result).encode())
-    return str(run.folder / "report.md")
 
 
 def _table(header: tuple[str, ...], rows: Sequence[Sequence[object]]) -> str:

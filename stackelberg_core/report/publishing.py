@@ -4,11 +4,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from stackelberg_core.hashing import digest
-from stackelberg_core.report.markdown import render
 from stackelberg_core.search.result import Result
 from stackelberg_core.search.run import Run
 from stackelberg_core.search.state import Record
-from stackelberg_core.store.home import files_in
+from stackelberg_core.store.home import files_in, location, write_atomically
 
 
 class Registration(Record):
@@ -25,6 +24,15 @@ class Outcome(Record):
 
     def summary(self) -> dict[str, Any]:
         return self.result.summary() | self.registration.model_dump() | {"report": self.report}
+
+
+def report(run: Run, result: Result) -> str:
+    """Writes the run's HTML report, unless it is there. Returns its path."""
+    if not (path := run.folder / "report.html").exists():
+        from stackelberg_core.report.html import render_run
+
+        write_atomically(path, render_run(run.home, result).encode())
+    return str(path)
 
 
 def register(run: Run, result: Result) -> Registration:
@@ -55,14 +63,16 @@ def register(run: Run, result: Result) -> Registration:
         files={file.name: file.read_bytes() for file in files_in(run.folder / "program")},
         params=params,
         metrics=metrics + [(name, value, 0) for name, value in final.items() if value is not None],
-        texts=texts | {"report.md": render(result)},
+        texts=texts | {"report.html": location(report(run, result)).read_text("utf-8")},
         verdict=result.verdict,
         score=result.best.score,
         held_out_id=digest(result.held_out_id, spec.metric, spec.model_dump(include={"robust", "cost_limit"})),
         challenged=result.challenged,
     )
-    version, champion = Registry(run.home).register(entry)
+    version, champion = (registry := Registry(run.home)).register(entry)
     if champion and not run.tables.path("champions", "all").exists():
+        prompts = {f"{spec.name}.{name}": m.instruction for name, m in result.best.modules.items() if m.instruction}
+        registry.save_prompts(prompts, run.id)
         promotion = {"name": spec.name, "version": version, "promoted_at": datetime.now(UTC)}
         run.tables.write("champions", "all", [promotion | {"score": result.best.score, "gain": result.gain.mean}])
     return Registration(model=f"models:/{spec.name}/{version}", champion=champion)

@@ -75,6 +75,8 @@ def assign(run: Run, state: SearchState, failures: list[Failure], rng: np.random
     count = max(0, _proposal_count(run, state, max(map(math.prod, by_mutator))) - len(assignments))
     shares = blame(failures)
     weights = np.array([(shares[m] + 0.5) * math.prod(hope(_HOPED_GAIN, 6, "module", m)) for m in space.tunable])
+    if not (weights := weights * [any(m in f.observation.trace.steps for f in failures) for m in space.tunable]).any():
+        return assignments
     shown = {m: Counter(row for p in state.proposals if p.module == m for row in p.rows) for m in space.tunable}
     for turn in np.searchsorted(weights.cumsum() / weights.sum(), (np.arange(count) + rng.random()) / max(count, 1)):
         module, mutator = space.tunable[turn], mutators[int(np.argmax([rng.gamma(*belief) for belief in by_mutator]))]
@@ -101,8 +103,8 @@ def _responses(
             if space.changes[index].module in space.baseline.graph.reads[follower]:
                 asked = sum((p.responds_to, p.module) == (index, follower) for p in state.proposals)
                 for _ in range(_RESPONSES - asked):
-                    picked = pick_failures(broken, follower, {}, size, rng)
-                    assignments.append(Assignment(readers[0], follower, state.best, state.best, picked, index))
+                    if picked := pick_failures(broken, follower, {}, size, rng):
+                        assignments.append(Assignment(readers[0], follower, state.best, state.best, picked, index))
     return assignments[: min(_MOST_RESPONSES, _proposal_count(run, state, _HOPED_GAIN))]
 
 

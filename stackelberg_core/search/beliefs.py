@@ -51,6 +51,7 @@ class Beliefs:
         self._fit_options(torch.tensor([o.row for o in seen]), signal, chosen)
         penalty = space.baseline.modules[paying].token_penalty / 1000 / self._range if paying else 0.0
         prices = np.array([_TOKEN_COST + penalty * (change.module == paying) for change in space.changes])
+        prices *= [space.reach.get(change.module, ((), 1.0))[1] for change in space.changes]
         self._costs = prices * [space.added_tokens(index) for index in range(len(space.changes))] + _CHANGE_COST
         self._floor = -np.inf if penalty else 0.001  # below zero, a penalty still ranks candidates
 
@@ -203,11 +204,15 @@ class Beliefs:
             self._options = Surface(np.zeros((DRAWS, 0)), pairs, np.zeros((DRAWS, 0)))
             return
         loadings, families = self.option_traits()
-        taken = chosen[:, self._option_ids].double()
+        taken, reach = chosen[:, self._option_ids].double(), np.ones(len(options))
+        for at, option in enumerate(options):
+            if option.module in self.space.reach:  # its effect is learnt on the rows that reach it, then scaled down
+                taken[:, at] *= torch.tensor([option.module in seen.trace.steps for seen in self.seen])
+                reach[at] = self.space.reach[option.module][1]
         columns = [torch.ones_like(signal)[:, None], taken @ loadings, taken[:, pairs[:, 0]] * taken[:, pairs[:, 1]]]
         columns.append(chosen[:, self._edit_ids].double())
         family = torch.tensor([0, *families, *[4] * len(pairs), *[5] * len(self._edit_ids)])
         draws = LinearPosterior(row, signal, torch.cat(columns, 1), family, _SPREADS).draw(DRAWS, self.generator)
         base, effects, together, _ = draws.split([column.shape[1] for column in columns], dim=1)
         self._base = base[:, 0].numpy()
-        self._options = Surface((effects @ loadings.T).numpy(), pairs, together.numpy())
+        self._options = Surface((effects @ loadings.T).numpy() * reach, pairs, together.numpy() * reach[pairs].min(1))

@@ -11,6 +11,7 @@ from stackelberg_core.search.diffing import Differ, Rewrite
 from stackelberg_core.search.feedback import Failure, Feedback, as_case, common_patterns
 from stackelberg_core.search.options import demo_options
 from stackelberg_core.search.run import Run
+from stackelberg_core.search.seeding import library_rewrites
 from stackelberg_core.search.space import Space, rough_tokens
 from stackelberg_core.search.state import Proposal, SearchState
 
@@ -26,7 +27,7 @@ async def mutate(run: Run, state: SearchState) -> SearchState:
     run.announce(f"round {state.round}: writing changes")
     beliefs, rng = run.beliefs(state), run.random("mutate", state.round)
     space, is_last = beliefs.space, state.round >= state.planned_rounds
-    options = [] if is_last else demo_options(space, state.best, run.spec.search.demos, state.round, rng)
+    options = [] if is_last else demo_options(space, state.best, run.spec.search, state.round, rng)
     # Demos change which rows fail, so the first ones are tried before anything is rewritten.
     waits_for_demos = options and not any(option.kind == "demos" for option in space.options.values())
     failures = lasting_failures(beliefs, state.best)
@@ -34,8 +35,13 @@ async def mutate(run: Run, state: SearchState) -> SearchState:
     started = time.perf_counter()
     rewrites = await gather(lambda job: _rewrite(run, space, failures, *job), enumerate(jobs, len(state.proposals)))
     seconds = time.perf_counter() - started if run.spec.budget.minutes else 0.0
-    differ = Differ(space, state.round, [rewrite.text for rewrite in rewrites if rewrite])
+    seeds = library_rewrites(run, space) if run.spec.search.library and state.round == 1 else []
+    differ = Differ(space, state.round, [rewrite.text for rewrite in (*rewrites, *seeds) if rewrite])
     proposals = [
+        Proposal(round=state.round, author=seed.author, module=seed.module, shown=(), rows=(), edits=differ.add(seed))
+        for seed in seeds
+    ]
+    proposals += [
         Proposal(
             round=state.round,
             author=job.mutator.name,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from stackelberg_core.errors import UserError
+from stackelberg_core.functions import source_of
 from stackelberg_core.program.candidate import Part, SystemCandidate
 from stackelberg_core.program.files import read_program
 from stackelberg_core.program.module import Module
@@ -77,4 +78,9 @@ def behaviour(program: SystemCandidate) -> list[object]:
         (share, {n: (m.model_dump(mode="json", exclude=unseen), models[m.model].fingerprint()) for n, m in own.items()})
         for share, own in ((share, part.modules) for share, part in program.parts)
     ]
-    return [parts, program.mixture and program.mixture.seed, [each.model_dump() for each in program.filters]]
+    return [
+        parts,
+        program.mixture and program.mixture.seed,
+        [f.model_dump() for f in program.filters],
+        source_of(program.executor),
+    ]

@@ -34,7 +34,7 @@ class ContestedBeliefs(Beliefs):
     @one_thread()
     def __init__(self, space: Space, proposals: Sequence[Proposal], seed: int, spec: Spec, plan: Plan) -> None:
         super().__init__(space, proposals, seed)
-        self._may_mix = spec.search.mixtures and bool(spec.robust or spec.cost_limit)
+        self._may_mix = spec.search.mixtures and not spec.search.portable and bool(spec.robust or spec.cost_limit)
         self.moves = tuple(dict.fromkeys(map(move_of, space.rows)))
         self._move = np.array([self.moves.index(move_of(row)) for row in space.rows])
         self._shifts = self._fit_moves()

@@ -10,7 +10,7 @@ from stackelberg_core.models.prices import cost_usd
 from stackelberg_core.payoff.linear import LinearPosterior
 from stackelberg_core.payoff.surface import Floats
 from stackelberg_core.program.candidate import SystemCandidate
-from stackelberg_core.program.executor import Trace
+from stackelberg_core.program.trace import Trace, module_of
 from stackelberg_core.search.plan import Plan
 from stackelberg_core.search.space import Space
 from stackelberg_core.search.spec import CostLimit
@@ -27,7 +27,7 @@ def cost_of(program: SystemCandidate, trace: Trace, limit: CostLimit) -> float:
     if limit.tokens:
         return sum(step.tokens for step in trace.steps.values())
     models = {name: program.language_models()[module.model] for name, module in program.modules.items()}
-    return sum(cost_usd(models[name], s.tokens - s.written, s.written) or 0.0 for name, s in trace.steps.items())
+    return sum(cost_usd(models[module_of(n)], s.tokens - s.written, s.written) or 0.0 for n, s in trace.steps.items())
 
 
 class RowCosts:

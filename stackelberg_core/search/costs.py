@@ -1,17 +1,19 @@
 """Predicts what a rollout or a reflection will take, from the spec at first and from real calls later."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
 from stackelberg_core.datasets.rows import Row
-from stackelberg_core.metrics.names import JUDGE
+from stackelberg_core.metrics.names import JUDGE, JUDGED
 from stackelberg_core.models.budget import Usage
 from stackelberg_core.models.gateway import Call
 from stackelberg_core.models.prices import cost_usd
 from stackelberg_core.program.candidate import SystemCandidate
 from stackelberg_core.program.module import Module
-from stackelberg_core.program.template import fill
+from stackelberg_core.program.template import fill, placeholders
+from stackelberg_core.program.trace import module_of
+from stackelberg_core.search.evidence import Observation
 from stackelberg_core.search.space import demo_tokens, rough_tokens
 from stackelberg_core.search.state import SearchState
 
@@ -26,7 +28,12 @@ class Costs:
     """Time is predicted from "work": the tokens that no other rollout shares."""
 
     def __init__(
-        self, baseline: SystemCandidate, rows: Sequence[Row], calls: Sequence[Call], state: SearchState
+        self,
+        baseline: SystemCandidate,
+        rows: Sequence[Row],
+        calls: Sequence[Call],
+        state: SearchState,
+        seen: Sequence[Observation] = (),
     ) -> None:
         self._baseline, self._models = baseline, baseline.language_models()
         self.rate = (state.rollout_seconds + _FIRST_SECONDS) / (state.rollout_work + _FIRST_WORK)
@@ -34,12 +41,20 @@ class Costs:
         self._past: dict[str, list[Call]] = defaultdict(list)
         for call in calls:
             self._past[call.module if call.purpose == "task" else f"({call.purpose})"].append(call)
+        # The user's code may call a module on few rows, or many times on one.
+        answered = (
+            [o.trace for o in seen[-_SAMPLE_ROWS * 5 :] if o.trace.answer is not None] if baseline.executor else []
+        )
+        times = Counter(module_of(key) for trace in answered for key in trace.steps)
+        self._times = {name: (times[name] + 0.1) / len(answered) if answered else 1.0 for name in baseline.modules}
         self._writes, self._reads = {}, {}
         for name in baseline.graph.players:
             module, past = baseline.modules[name], self._past[name]
             guess = min(module.max_tokens, 8 if module.choices else 100)
             self._writes[name] = fmean(call.output_tokens for call in past) if past else guess
             outputs = {leader: "word" * round(self._writes[leader]) for leader in baseline.graph.reads[name]}
+            if baseline.executor:
+                outputs = dict.fromkeys(set(placeholders(module.template)) - set(baseline.graph.columns), "word" * 20)
             messages = (fill(module.template, {**row, **outputs}) for row in rows[:_SAMPLE_ROWS])
             self._reads[name] = fmean(map(rough_tokens, messages)) + _TEMPLATE_TOKENS
             # The shortest real prompts show how far the tokenizer is from four bytes a token.
@@ -55,10 +70,10 @@ class Costs:
         module = program.modules[name]
         own = self._reads[name] + _nearest_tokens(module)
         work = own + self._writes[name] * (1 if module.choices else _WRITING_EFFORT)
-        usage = self._call(module.model, own + _shared_tokens(module), self._writes[name])
-        if judged := (program.metric == JUDGE and name == program.graph.output) + (module.metric == JUDGE):
+        usage = self._call(module.model, own + _shared_tokens(module), self._writes[name]) * self._times[name]
+        if judged := (program.metric in JUDGED and name == program.graph.output) + (module.metric in JUDGED):
             usage += self._like_past(JUDGE, sum(self._reads.values()) + 100, 10) * judged
-        return usage + Usage(seconds=self.rate * work)
+        return usage + Usage(seconds=self.rate * work * self._times[name])
 
     def setup(self, program: SystemCandidate) -> Usage:
         """What a local model computes once for all the rollouts of a candidate."""

@@ -117,6 +117,12 @@ def _signal(program: SystemCandidate, row: Row, rollout: Rollout) -> float | Non
     if rollout.score is None:
         return -math.inf if rollout.at_fault else None
     choices, step = program.modules[program.graph.output].choices, rollout.trace.steps.get(program.graph.output)
-    if program.metric == "exact_match" and step and step.logprobs and row[program.target] in choices:
+    if (
+        program.metric == "exact_match"
+        and not program.executor
+        and step
+        and step.logprobs
+        and row[program.target] in choices
+    ):
         return (rollout.score + math.exp(step.logprobs[choices.index(row[program.target])])) / 2
     return rollout.score

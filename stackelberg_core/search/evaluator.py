@@ -9,7 +9,8 @@ from stackelberg_core.errors import BudgetError, CallError, MetricError
 from stackelberg_core.metrics.scorer import Scorer
 from stackelberg_core.models.gateway import Gateway
 from stackelberg_core.program.candidate import SystemCandidate
-from stackelberg_core.program.executor import OUT_OF_BUDGET, Executor, Trace, gather
+from stackelberg_core.program.executor import Executor, gather
+from stackelberg_core.program.trace import OUT_OF_BUDGET, Trace
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +41,7 @@ class BaseEvaluator(ABC):
     async def rollout(self, candidate: SystemCandidate, row: Row) -> Rollout:
         trace = await self._executor.run(candidate, row, self.purpose)
         if trace.answer is None:
-            return Rollout(trace, None, at_fault=trace.too_long or trace.refused)
+            return Rollout(trace, None, at_fault=trace.at_fault)
         try:
             return Rollout(trace, *await self.scorer.score(trace.answer, row, self.gateway))
         except (CallError, MetricError, BudgetError) as error:

@@ -11,7 +11,7 @@ from stackelberg_core.hashing import digest
 from stackelberg_core.metrics.builtin import Score
 from stackelberg_core.models.budget import Usage
 from stackelberg_core.models.gateway import Call
-from stackelberg_core.program.executor import Step, Trace
+from stackelberg_core.program.trace import Step, Trace
 from stackelberg_core.search.state import Genome
 from stackelberg_core.store.tables import RunTables
 

@@ -50,7 +50,10 @@ class Failure:
 def failures_among(space: Space, observations: Iterable[Observation], weight: Callable[[int], float]) -> list[Failure]:
     """The latest answer on each row that fell short of full marks."""
     low, span = unit_scale(space.observations)
-    answered = (seen for seen in observations if seen.signal is not None and seen.trace.answer is not None)
+    # Where the user's code raised, a module's output is often the cause.
+    answered = (
+        o for o in observations if o.signal is not None and (o.trace.answer is not None or space.baseline.executor)
+    )
     latest = {seen.row: seen for seen in answered if seen.score is None or seen.score < low + 0.99 * span}
     return [
         Failure(seen, *diagnose(space.baseline, space.rows[row], seen), weight(row)) for row, seen in latest.items()
@@ -60,10 +63,11 @@ def failures_among(space: Space, observations: Iterable[Observation], weight: Ca
 def diagnose(program: SystemCandidate, row: Row, observation: Observation) -> tuple[str, tuple[str, ...]]:
     """The failure's pattern, and the modules that may have caused it."""
     graph, steps, expected = program.graph, observation.trace.steps, row[program.target]
-    everyone, last = tuple(graph.players), (graph.output,)
+    everyone = tuple(name for name in graph.players if name in steps)
+    last = everyone[-1:]
     if observation.trace.error:
-        return "the answer could not be scored", last
-    for name in graph.players:
+        return "the answer could not be scored" if observation.trace.answer else "the program failed", last
+    for name in everyone:
         if steps[name].truncated:
             return "the output ran past its length limit", (name,)
         if not steps[name].output:
@@ -72,12 +76,12 @@ def diagnose(program: SystemCandidate, row: Row, observation: Observation) -> tu
             return "the output is none of the allowed choices", (name,)
         if name != graph.output and row.get(name) and plain(row[name]) != plain(steps[name].output):
             return f"{name} said {steps[name].output!r:.40} in place of {row[name]!r:.40}", (name,)
-    answer = steps[graph.output].output
-    if expected in program.modules[graph.output].choices:
+    answer = observation.trace.answer or ""
+    if last and expected in program.modules[last[0]].choices:
         return f"answered {answer!r} in place of {expected!r}", everyone
     if contains(answer, expected).value:
         return "the right answer in the wrong format", last
-    if any(contains(steps[name].output, expected).value for name in graph.reads[graph.output]):
+    if any(contains(steps[name].output, expected).value for name in everyone if name in graph.reads[last[0]]):
         return "the right answer was in the input, and was lost", last
     return _UNEXPLAINED, everyone
 
@@ -98,6 +102,8 @@ def pick_failures(
     failures: Sequence[Failure], module: str, shown: Mapping[int, int], count: int, rng: np.random.Generator
 ) -> list[Failure]:
     """Failures that last, that this module may have caused and has seldom been shown; alike ones are drawn together."""
+    if not (failures := [failure for failure in failures if module in failure.observation.trace.steps]):
+        return []
     weights = np.array(
         [f.weight**2 * 0.1 ** shown.get(f.observation.row, 0) * (1 if module in f.suspects else 0.02) for f in failures]
     ).clip(min=1e-12)
@@ -110,7 +116,7 @@ def pick_failures(
 def as_case(program: SystemCandidate, module: str, row: Row, failure: Failure) -> Case:
     trace, is_judged_alone = failure.observation.trace, bool(program.modules[module].metric)
     return Case(
-        input=trace.message(program.modules[module], row),
+        input=trace.message(module, program.modules[module], row),
         output=trace.steps[module].output,
         answer=trace.steps[module].output if is_judged_alone else trace.answer or "",
         expected=row.get(module, "") if is_judged_alone and module != program.graph.output else row[program.target],

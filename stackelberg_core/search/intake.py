@@ -11,7 +11,7 @@ from stackelberg_core.datasets.reading import parse_table, read_bytes
 from stackelberg_core.datasets.rows import HELD_OUT, KEY, Row
 from stackelberg_core.datasets.splits import Part, split
 from stackelberg_core.errors import UserError
-from stackelberg_core.metrics.names import function_of
+from stackelberg_core.functions import is_function
 from stackelberg_core.search.adversary import AS_GIVEN, Adversary
 from stackelberg_core.search.spec import Spec, needs_of
 
@@ -61,7 +61,7 @@ def fetch_files(spec: Spec) -> dict[str, DataFile]:
 def columns_of(spec: Spec) -> tuple[list[str], list[str]]:
     """The columns that the data must have, and those that it may have: labels for the other modules."""
     others = {name: module.metric for name, module in spec.modules.items() if name != spec.graph.output}
-    labelled = [name for name, metric in others.items() if metric and not function_of(metric)]
+    labelled = [name for name, metric in others.items() if metric and not is_function(metric)]
     named = filter(None, [spec.group, spec.robust.slice if spec.robust else None])
     return [*spec.graph.columns, spec.target, *named, *labelled], list(others)
 

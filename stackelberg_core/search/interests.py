@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from stackelberg_core.datasets.rows import Row
 from stackelberg_core.errors import BudgetError, CallError, MetricError
+from stackelberg_core.functions import is_function
 from stackelberg_core.metrics.builtin import Score
-from stackelberg_core.metrics.names import function_of
 from stackelberg_core.metrics.scorer import Scorer
 from stackelberg_core.models.gateway import Gateway
 from stackelberg_core.program.candidate import SystemCandidate
-from stackelberg_core.program.executor import Trace, gather
+from stackelberg_core.program.executor import gather
+from stackelberg_core.program.trace import Trace
 from stackelberg_core.search.evidence import Observation
 
 
@@ -29,7 +30,7 @@ class OwnScorers:
             if metric := program.modules[name].metric:
                 column = program.target if name == program.graph.output else name
                 self._scorers[name] = Scorer(metric, column, program.graph.columns)
-                self._labels |= {} if function_of(metric) else {name: column}
+                self._labels |= {} if is_function(metric) else {name: column}
         self._target = program.target
 
     async def check(self, row: Row) -> None:
@@ -60,12 +61,19 @@ def own_score(program: SystemCandidate, name: str, seen: Observation) -> Score |
 
 def own_payoff(program: SystemCandidate, name: str, seen: Observation) -> float | None:
     score = own_score(program, name, seen)
-    return score and score.value - program.modules[name].token_penalty * seen.trace.steps[name].tokens / 1000
+    return (
+        score
+        and score.value
+        - program.modules[name].token_penalty * sum(step.tokens for step in seen.trace.calls_of(name)) / 1000
+    )
 
 
 def as_seen_by(program: SystemCandidate, name: str, seen: Observation) -> Observation:
     """The signal leaves the prompt's tokens out: what a change adds to those is known without running it."""
     if (score := own_score(program, name, seen)) is None:
         return replace(seen, score=None, signal=None)
-    signal = score.value - program.modules[name].token_penalty * seen.trace.steps[name].written / 1000
+    signal = (
+        score.value
+        - program.modules[name].token_penalty * sum(step.written for step in seen.trace.calls_of(name)) / 1000
+    )
     return replace(seen, score=score.value, signal=signal, feedback=score.feedback)

@@ -1,8 +1,11 @@
 """Opens a program in any of the forms that users name one."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from stackelberg_core.errors import UserError
+from stackelberg_core.functions import name_of
 from stackelberg_core.hashing import digest
 from stackelberg_core.program.candidate import SystemCandidate
 from stackelberg_core.program.files import FILE_NAME, read_program
@@ -10,8 +13,22 @@ from stackelberg_core.search.spec import load_spec
 from stackelberg_core.store.home import Home, files_in, location, write_atomically
 
 
-def load_program(source: str | Path, home: str | Path | None = None) -> SystemCandidate:
-    """`source` is a spec, a saved program (its file or its folder), or `models:/name@alias`."""
+def load_program(
+    source: str | Path,
+    home: str | Path | None = None,
+    *,
+    task_executor: Callable[..., Any] | None = None,
+    metric: Callable[..., Any] | None = None,
+) -> SystemCandidate:
+    """`source` is a spec, a saved program (its file or its folder), or `models:/name@alias`.
+
+    Functions that were given in Python are not saved with a program, so give them again.
+    """
+    given = {"executor": task_executor, "metric": metric}
+    return _load(source, home).model_copy(update={key: name_of(value) for key, value in given.items() if value})
+
+
+def _load(source: str | Path, home: str | Path | None) -> SystemCandidate:
     if str(source).startswith("models:"):
         from stackelberg_core.store.registry import Registry
 
@@ -21,7 +38,7 @@ def load_program(source: str | Path, home: str | Path | None = None) -> SystemCa
     path = Path(source)
     if not path.exists():
         raise UserError(f"There is no {path}. Name a spec, a saved program.json, or models:/name@champion.")
-    return read_program(path) if path.is_dir() or path.suffix.lower() == ".json" else load_spec(path).program
+    return read_program(path) if path.is_dir() or path.suffix.lower() == ".json" else load_spec(path, home).program
 
 
 def _load_from_s3(source: str, home: Home) -> SystemCandidate:

@@ -52,7 +52,9 @@ class Reflect(_Rewriter):
     reads_failures = True
 
     def task(self, candidate: SystemCandidate, feedback: Feedback) -> str:
-        is_last = feedback.module == candidate.graph.output or bool(candidate.modules[feedback.module].metric)
+        is_last = (feedback.module == candidate.graph.output and not candidate.executor) or bool(
+            candidate.modules[feedback.module].metric
+        )
         cases = [_show(number, case, is_last=is_last) for number, case in enumerate(feedback.cases, 1)]
         patterns = [f"- {pattern} ({count} times)" for pattern, count in feedback.patterns.items()]
         common = ["\n".join(["Common failures:", *patterns])] if patterns else []
@@ -117,7 +119,9 @@ def _setting(candidate: SystemCandidate, feedback: Feedback) -> str:
     module, graph = candidate.modules[feedback.module], candidate.graph
     readers = [name for name, sources in graph.reads.items() if feedback.module in sources]
     lines = [
-        f"Its output goes to the next part of a program ({', '.join(readers)})."
+        "The program's own code decides what is done with its output."
+        if graph.is_traced
+        else f"Its output goes to the next part of a program ({', '.join(readers)})."
         if readers
         else "Its output is the program's answer."
     ]

@@ -8,7 +8,8 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from stackelberg_core.datasets.rows import as_text
+from stackelberg_core.blocking import run_blocking
+from stackelberg_core.datasets.rows import as_text, fold, records_of
 from stackelberg_core.errors import UserError
 from stackelberg_core.game.chain import BaseEquilibriumFinder
 from stackelberg_core.program.module import Module
@@ -24,7 +25,7 @@ from stackelberg_core.search.preparation import generate_population, ingest, val
 from stackelberg_core.search.progress import Progress
 from stackelberg_core.search.result import Result
 from stackelberg_core.search.run import Parts, Run
-from stackelberg_core.search.spec import OptimizerConfig, Spec, load_spec
+from stackelberg_core.search.spec import OptimizerConfig, Spec, load_spec, with_registered_prompts
 from stackelberg_core.settings import explain
 from stackelberg_core.store.home import Home
 
@@ -33,23 +34,32 @@ class StackelbergOptimizer:
     def __init__(
         self,
         modules: Mapping[str, Module | Mapping[str, Any]],
-        train_data: str | Path | Iterable[Mapping[str, Any]],
-        *,
+        train_data: str | Path | Iterable[Any],
+        task_executor: Callable[..., Any] | str | None = None,
         config: OptimizerConfig | None = None,
+        *,
         mutators: Sequence[BaseMutator] | None = None,
         evaluator: BaseEvaluator | None = None,
         equilibrium_finder: BaseEquilibriumFinder | None = None,
         home: str | Path | None = None,
     ) -> None:
-        """`train_data` is a file or the rows themselves. A quarter of it is held out for the verdict."""
-        settings = dict(config or OptimizerConfig())
+        """`train_data` is a file, a data frame or a list of dicts. A quarter of it is held out for the verdict.
+
+        `task_executor(row, call)` is your own code, sync or async. It runs modules with `call`, and returns the answer.
+        """
+        settings: dict[str, Any] = dict(config or OptimizerConfig()) | {"executor": task_executor}
         self._rows: DataFile | None = None
         if isinstance(train_data, str | Path):
             settings["data"] = str(train_data)
         else:
-            self._rows = DataFile("train_data.json", json.dumps(list(train_data), default=as_text).encode())
+            rows = records_of(train_data)
+            self._rows = DataFile("train_data.json", json.dumps(rows, default=as_text).encode())
+            if task_executor and not settings["inputs"] and rows and isinstance(rows[0], Mapping):
+                labels = {fold(name) for name in (settings["target"], settings["group"] or "", *modules)}
+                settings["inputs"] = [name for name in rows[0] if fold(name) not in labels]
         try:
-            self.spec = Spec.model_validate(settings | {"modules": modules}).with_metrics_beside(Path.cwd())
+            settings["modules"] = with_registered_prompts(modules, home)
+            self.spec = Spec.model_validate(settings).with_functions_beside(Path.cwd())
         except ValidationError as error:
             raise UserError(explain(error)) from None
         given: dict[str, Any] = {"mutators": mutators, "evaluator": evaluator, "equilibrium_finder": equilibrium_finder}
@@ -59,10 +69,11 @@ class StackelbergOptimizer:
     @classmethod
     def from_file(cls, path: str | Path, **parts: Any) -> Self:
         """Takes the constructor's `mutators`, `evaluator`, `equilibrium_finder` and `home`."""
-        spec = load_spec(path)
+        spec = load_spec(path, parts.get("home"))
         optimizer = cls(
             spec.modules,
             path,
+            spec.executor,
             config=OptimizerConfig(**{n: getattr(spec, n) for n in OptimizerConfig.model_fields}),
             **parts,
         )
@@ -74,6 +85,10 @@ class StackelbergOptimizer:
         files = {"train": self._rows} if self._rows else fetch_files(self.spec)
         async with Run(self.spec, files, Home.at(self._home), self._parts, on_progress).opened() as run:
             return await search(run)
+
+    def optimize_sync(self, on_progress: Callable[[Progress], None] = lambda _: None) -> Result:
+        """The same for ordinary code. It also works where a loop is running."""
+        return run_blocking(self.optimize(on_progress))
 
 
 async def search(run: Run) -> Result:

@@ -9,6 +9,7 @@ import numpy as np
 from stackelberg_core.search.adversary import is_perturbed
 from stackelberg_core.search.evidence import unit_scale
 from stackelberg_core.search.space import Space, demo_tokens
+from stackelberg_core.search.spec import SearchSettings
 from stackelberg_core.search.state import Example, Genome, Option
 
 _PROMPT_TOKENS = 1600  # the most that demos add to a prompt
@@ -20,7 +21,9 @@ _MOST_OPTIONS = 14  # for one module
 
 def needs_traces(space: Space) -> bool:
     """Whether some demos can only be made from rollouts."""
-    return any(space.baseline.graph.reads[name] or not space.label_column(name) for name in space.tunable)
+    return bool(space.baseline.executor) or any(
+        space.baseline.graph.reads[name] or not space.label_column(name) for name in space.tunable
+    )
 
 
 def setting_options(space: Space) -> list[Option]:
@@ -31,7 +34,9 @@ def setting_options(space: Space) -> list[Option]:
     ]
 
 
-def demo_options(space: Space, best: Genome, most: int, number: int, rng: np.random.Generator) -> list[Option]:
+def demo_options(
+    space: Space, best: Genome, settings: SearchSettings, number: int, rng: np.random.Generator
+) -> list[Option]:
     """A first spread of sizes for each source of demos, and later the neighbours of the option that leads."""
     made: list[Option] = []
     perturbed = {index for index, row in enumerate(space.rows) if is_perturbed(row)}
@@ -40,12 +45,14 @@ def demo_options(space: Space, best: Genome, most: int, number: int, rng: np.ran
         module = space.baseline.modules[name]
         known = [option for option in space.options.values() if (option.module, option.kind) == (name, "demos")]
         leader = next((space.options[i] for i in space.options_in(best) if space.options[i] in known), None)
-        room = most - len(module.demos) - module.nearest
+        room = settings.demos - len(module.demos) - module.nearest
         for source in sources if room > 0 and len(known) < _MOST_OPTIONS else ():
             pool = [e for e in _pool(space, name, best, labelled=source[0]) if source[1] or e.row not in perturbed]
             wanted = []
             if source not in map(_source, known):
-                wanted = [(size, True) for size in _FIRST_NEAREST] + [(size, False) for size in _FIRST_FIXED]
+                wanted = [(size, True) for size in _FIRST_NEAREST if not settings.portable] + [
+                    (size, False) for size in _FIRST_FIXED
+                ]
             elif leader and _source(leader) == source:
                 size = leader.nearest or len(leader.examples)
                 wanted = [(other, bool(leader.nearest)) for other in (size, 2 * size, (size + 1) // 2)]
@@ -103,13 +110,13 @@ def _pool(space: Space, name: str, best: Genome, *, labelled: bool) -> list[Exam
         return []
     if not labelled and column and (space.baseline.modules[name].choices or space.baseline.metric == "exact_match"):
         return []  # a successful output would only repeat the label
-    if labelled and column and not graph.reads[name]:
+    if labelled and column and not graph.reads[name] and not graph.is_traced:
         return [Example(row=index) for index, row in enumerate(space.rows[:_LARGEST_POOL]) if row[column]]
     low, span = unit_scale(space.observations)
     leaders = {i for i in space.options_in(best) if space.changes[i].module in graph.leaders_of(name)}
     found: dict[int, tuple[bool, int]] = {}
     for index, seen in enumerate(space.observations):
-        if seen.score is None or seen.trace.steps[name].truncated:
+        if seen.score is None or name not in seen.trace.steps or seen.trace.steps[name].truncated:
             continue
         if space.rows[seen.row][column or ""] if labelled else seen.score >= low + _SUCCESS * span:
             # Inputs like those that the best leaders give now are the most useful.

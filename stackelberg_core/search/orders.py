@@ -27,7 +27,7 @@ class Order:
         """With no champion yet, it starts from the spec."""
         if self.newest is not None and self.newest < FEWEST_NEWEST:
             raise UserError(f"The newest {self.newest} rows are too few. Take at least {FEWEST_NEWEST}.")
-        spec, home = load_spec(self.spec), Home.at(self.home)
+        spec, home = load_spec(self.spec, self.home), Home.at(self.home)
         spec = spec.model_copy(update={"budget": self.budget or spec.budget})
         champion = find_champion(home, spec.name) if self.from_champion else None
         return Run(spec, fetch_files(spec), home, None, on_progress, champion, self.newest)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from stackelberg_core.errors import UserError
+from stackelberg_core.metrics.names import JUDGED
 from stackelberg_core.models.budget import Budget, Usage
 from stackelberg_core.models.prices import cost_usd
 from stackelberg_core.program.candidate import SystemCandidate
@@ -20,7 +21,7 @@ _FEWEST_ROUNDS, _MOST_ROUNDS = 2, 8
 def effective_budget(spec: Spec, rows: int) -> Budget:
     """The spec's budget, and a limit on calls past which these rows have nothing more to teach."""
     rollouts = min(max(rows, 60) * _MOST_ROLLOUTS_A_ROW, _MOST_ROLLOUTS)
-    useful = rollouts * (len(spec.graph.players) + (spec.metric == "judge"))
+    useful = rollouts * (len(spec.graph.players) + (spec.metric in JUDGED))
     return spec.budget.model_copy(update={"calls": min(spec.budget.calls or useful, useful)})
 
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +14,9 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from stackelberg_core.datasets.splits import Part
+from stackelberg_core.functions import is_in_memory, source_of
 from stackelberg_core.game.chain import BackwardInduction, BaseEquilibriumFinder
 from stackelberg_core.hashing import digest, seed_of
-from stackelberg_core.metrics.names import function_of
 from stackelberg_core.models.account import Account
 from stackelberg_core.models.budget import Budget, Usage
 from stackelberg_core.models.cache import ReplyCache
@@ -78,7 +79,7 @@ class Run:
         self.incumbent = champion.as_rival(spec) if champion else self.baseline
         home.create()
         self.epoch = cache_epoch(home, spec.name)
-        self.id = f"{spec.name}-{self._fingerprint()[:12]}"
+        self.id = self._first_open_id(self._fingerprint())
         self.folder, self.tables = home.run_folder(self.id), RunTables(home, self.id)
         self.evidence, self._reporter = Evidence(self.tables), Reporter(self.id, spec.name, home.metrics, on_progress)
         self._beliefs: tuple[tuple[object, ...], Beliefs] | None = None
@@ -132,7 +133,7 @@ class Run:
         return effective_budget(self.spec, len(self.rows.search) + len(self.rows.held_out))
 
     def plan(self, state: SearchState) -> Plan:
-        costs = Costs(self.baseline, self.rows.search, self.evidence.calls, state)
+        costs = Costs(self.baseline, self.rows.search, self.evidence.calls, state, self.evidence.observations)
         return Plan(self.budget, costs, self.baseline, len(self.rows.held_out), len(self.rows.shares))
 
     def budget_used(self, *, replaying: str = "") -> float:
@@ -170,14 +171,19 @@ class Run:
             "errors": errors,
         }
 
+    def _first_open_id(self, fingerprint: str) -> str:
+        """The user's code may read what no hash covers, such as an index. So its runs resume, and are never reused."""
+        is_opaque = self.spec.executor or any(map(is_in_memory, self.spec.functions))
+        ids = (f"{self.spec.name}-{(digest(fingerprint, n) if n else fingerprint)[:12]}" for n in count())
+        return next(i for i in ids if not (is_opaque and (self.home.run_folder(i) / "result.json").exists()))
+
     def _fingerprint(self) -> str:
         ignored: dict[str, Any] = {"data": True, "schedule": True, "monitor": True, "models": {"__all__": _DELIVERY}}
         settings = self.spec.model_dump(mode="json", exclude=ignored)
         settings["start"] = self.champion and (self.champion.version, self.champion.run_id), self.newest, self.epoch
         for scored in (settings, *settings["modules"].values()):
-            if function := function_of(scored["metric"] or ""):
-                with suppress(OSError):  # the scorer reports a missing file
-                    scored["metric"] = hashlib.sha256(function[0].read_bytes()).hexdigest(), function[1]
+            scored["metric"] = source_of(scored["metric"])
+        settings["executor"] = source_of(self.spec.executor)
         data = {name: hashlib.sha256(file.content).hexdigest() for name, file in self.files.items()}
         weights = [model.fingerprint() for model in self.spec.models.values()]
         parts = [*self.parts.mutators, self.parts.evaluator, self.parts.equilibrium_finder]

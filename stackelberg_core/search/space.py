@@ -2,20 +2,23 @@
 
 from collections.abc import Sequence
 from functools import cache, cached_property
+from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stackelberg_core.datasets.rows import SOURCE, Row
+from stackelberg_core.metrics.names import RUBRIC
 from stackelberg_core.program.candidate import SystemCandidate
-from stackelberg_core.program.executor import Trace
 from stackelberg_core.program.module import Demo, Module
+from stackelberg_core.program.trace import Trace
 from stackelberg_core.search.evidence import Observation
 from stackelberg_core.search.sentences import split_sentences
 from stackelberg_core.search.state import Edit, Example, Genome, Option
 
 _DEFAULT_GROWTH = 3000  # characters
 _MESSAGE_TOKENS = 5
+_NEARLY_ALWAYS = 0.9
 
 
 def rough_tokens(text: str) -> float:
@@ -91,16 +94,37 @@ class Space:
         return len(text) <= longest_instruction(original) and not original.breach(text)
 
     def label_column(self, module: str) -> str | None:
-        """The target labels the output module. A column with another module's name labels that one."""
-        if module == self.baseline.graph.output:
+        """A column with a module's name labels it. The target labels a module whose output is the program's answer."""
+        if module in self._answering:
             return self.baseline.target
         return module if module in self.rows[0] else None
+
+    @cached_property
+    def _answering(self) -> set[str]:
+        if self.baseline.metric == RUBRIC:
+            return set()  # its target is a requirement, and no answer
+        if not self.baseline.executor:
+            return {self.baseline.graph.output}
+        traces = [seen.trace for seen in self.observations if seen.trace.answer is not None]
+        gave = {name: [t.steps[name].output == t.answer for t in traces if name in t.steps] for name in self.tunable}
+        return {name for name, times in gave.items() if times and fmean(times) > _NEARLY_ALWAYS}
+
+    @cached_property
+    def reach(self) -> dict[str, tuple[set[int], float]]:
+        """For each module that the user's code skips on some rows: the rows that have reached it, and their share."""
+        answered = [seen for seen in self.observations if seen.trace.answer is not None and self.baseline.executor]
+        count, reached = len({seen.row for seen in answered}), {}
+        for name in self.tunable if answered else ():
+            if len(rows := {seen.row for seen in answered if name in seen.trace.steps}) < count:
+                reached[name] = rows, len(rows) / count
+        return reached
 
     def demo(self, module: str, example: Example) -> Demo:
         row = self.rows[example.row]
         trace = Trace() if example.rollout is None else self.observations[example.rollout].trace
-        answer = row[self.label_column(module) or ""] if example.labelled else trace.steps[module].output
-        return Demo(input=trace.message(self.baseline.modules[module], row), output=answer, source=row[SOURCE])
+        label = row[self.label_column(module) or self.baseline.target]
+        answer = label if example.labelled else trace.steps[module].output
+        return Demo(input=trace.message(module, self.baseline.modules[module], row), output=answer, source=row[SOURCE])
 
     def added_tokens(self, index: int) -> float:
         """What one change adds to each prompt of its module."""

@@ -1,5 +1,7 @@
 """What the user asks for: a program, its data and a budget."""
 
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -11,10 +13,11 @@ from stackelberg_core.datasets.perturbations import Perturbation
 from stackelberg_core.datasets.reading import decode, read_bytes
 from stackelberg_core.datasets.rows import fold
 from stackelberg_core.errors import UserError, did_you_mean
-from stackelberg_core.metrics.names import beside, function_of
+from stackelberg_core.functions import beside
 from stackelberg_core.models.budget import Budget
 from stackelberg_core.program.candidate import SystemCandidate, Task
 from stackelberg_core.settings import Settings, explain
+from stackelberg_core.store.home import Home
 
 MAX_SPEC_BYTES, MAX_SPEC_DEPTH, MAX_SPEC_VALUES = 2**21, 20, 100_000
 _ROLES = ("task", "reflection", "judge", "embedding")
@@ -101,6 +104,10 @@ class SearchSettings(Settings):
     """Rounds between checkpoints."""
     convergence_threshold: float = Field(0.003, ge=0)
     """The search stops once neither more evidence nor new edits promise this much."""
+    portable: bool = False
+    """Try only what plain messages can hold: no nearest demos, calibration or mixtures."""
+    library: int = Field(0, ge=0, le=20)
+    """How many similar prompts from the library each module starts with."""
     mixtures: bool = True
     """With `robust` or `cost_limit`, the result may be several programs that share the inputs at random."""
 
@@ -150,8 +157,10 @@ class Spec(SystemCandidate, OptimizerConfig):
         """Whether the game is more than a search for the best cell of one table."""
         return bool(self.robust or self.cost_limit or any(m.metric or m.token_penalty for m in self.modules.values()))
 
-    def with_metrics_beside(self, folder: Path) -> Self:
-        spec = self.model_copy(update={"metric": beside(self.metric, folder)})
+    def with_functions_beside(self, folder: Path) -> Self:
+        spec = self.model_copy(
+            update={"metric": beside(self.metric, folder), "executor": self.executor and beside(self.executor, folder)}
+        )
         for name, module in self.modules.items():
             spec = spec.with_module(name, metric=module.metric and beside(module.metric, folder))
         return spec
@@ -169,11 +178,15 @@ class Spec(SystemCandidate, OptimizerConfig):
 
 def needs_of(program: SystemCandidate) -> Needs:
     # A metric of the user's own may compare a choice with a target of any form.
-    choices = program.modules[program.graph.output].choices if program.metric == "exact_match" else ()
+    choices = (
+        program.modules[program.graph.output].choices
+        if program.metric == "exact_match" and not program.executor
+        else ()
+    )
     return Needs(program.graph.columns, program.target, program.group, choices, program.metric)
 
 
-def load_spec(path: str | Path) -> Spec:
+def load_spec(path: str | Path, home: str | Path | None = None) -> Spec:
     """Reads a YAML spec, and makes its paths absolute."""
     content = read_bytes(str(path))
     if len(content) > MAX_SPEC_BYTES:
@@ -182,7 +195,7 @@ def load_spec(path: str | Path) -> Spec:
         given = yaml.load(decode(content, str(path)), _TextLoader)
         if not isinstance(given, dict):
             raise UserError(f"{path} is not a spec. `stackelberg init DATA` writes one to start from.")
-        spec = Spec.model_validate(given)
+        spec = Spec.model_validate(given | {"modules": with_registered_prompts(given.get("modules"), home)})
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where, problem = (f"{path}, line {mark.line + 1}", error.problem) if mark else (path, error)  # type: ignore[attr-defined]
@@ -191,11 +204,25 @@ def load_spec(path: str | Path) -> Spec:
         raise UserError(f"{path}: {explain(error)}") from None
     if "://" not in str(path):
         return _anchored(spec, Path(path).resolve().parent)
-    if any(function_of(name or "") for name in (spec.metric, *(m.metric for m in spec.modules.values()))):
-        raise UserError(f"{path} names a metric's file, and code is run only from this machine. Copy both here.")
+    if spec.functions:
+        raise UserError(f"{path} names a function's file, and code is run only from this machine. Copy both here.")
     folder = str(path).rpartition("/")[0]
     files = {name: file if "://" in file else f"{folder}/{file}" for name, file in spec.data_files.items()}
     return spec.model_copy(update={"data": Splits(**files) if files else None})
+
+
+def with_registered_prompts(modules: Any, home: str | Path | None) -> Any:
+    """Puts the text in place of each instruction that is an address in MLflow's prompt registry."""
+    if not isinstance(modules, Mapping):
+        return modules
+    resolved = dict(modules)
+    for name, module in modules.items():
+        fields = module.model_dump() if isinstance(module, Settings) else module
+        if isinstance(fields, Mapping) and re.fullmatch(r"prompts:/\S+", uri := str(fields.get("instruction"))):
+            from stackelberg_core.store.registry import Registry
+
+            resolved[name] = {**fields, "instruction": Registry(Home.at(home)).prompt(uri)}
+    return resolved
 
 
 def _anchored(spec: Spec, folder: Path) -> Spec:
@@ -208,7 +235,7 @@ def _anchored(spec: Spec, folder: Path) -> Spec:
         if model.is_local and (local := folder / Path(model.name).expanduser()).is_dir()
     }
     changes = {"data": Splits(**files) if files else None, "models": spec.models | models}
-    return spec.model_copy(update=changes).with_metrics_beside(folder)
+    return spec.model_copy(update=changes).with_functions_beside(folder)
 
 
 class _TextLoader(yaml.SafeLoader):

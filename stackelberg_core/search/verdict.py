@@ -10,7 +10,8 @@ from stackelberg_core.hashing import digest
 from stackelberg_core.payoff.calibration import calibrate
 from stackelberg_core.payoff.interval import level_for_look
 from stackelberg_core.program.candidate import Mixture, Part, SystemCandidate
-from stackelberg_core.program.executor import OUT_OF_BUDGET, gather
+from stackelberg_core.program.executor import gather
+from stackelberg_core.program.trace import OUT_OF_BUDGET
 from stackelberg_core.search.champion import behaviour
 from stackelberg_core.search.comparison import Scores, mean_cost, own_objectives
 from stackelberg_core.search.equilibrium import estimate_by_move
@@ -89,7 +90,11 @@ async def compare(run: Run, state: SearchState) -> Comparison:
 
 def _challenger(run: Run, state: SearchState) -> Entrant:
     space = run.space(state)
-    (program, *others), genomes = zip(*(_calibrated(space, genome) for genome, _ in state.commitment), strict=True)
+
+    def prepared(genome: Genome) -> tuple[SystemCandidate, Genome]:
+        return (space.program(genome), genome) if run.spec.search.portable else _calibrated(space, genome)
+
+    (program, *others), genomes = zip(*map(prepared, (genome for genome, _ in state.commitment)), strict=True)
     parts = [Part(share=s, modules=other.modules) for other, (_, s) in zip(others, state.commitment[1:], strict=True)]
     mixture = Mixture(seed=run.spec.seed, others=tuple(parts)) if parts else None
     return program.model_copy(update={"mixture": mixture}), genomes
@@ -108,7 +113,8 @@ def _calibrated(space: Space, best: Genome) -> tuple[SystemCandidate, Genome]:
     closest = {o.row: o for o in sorted(alike, key=lambda o: -len(set(o.genome) ^ set(best)))}
     scored = {row: step.logprobs for row, o in closest.items() if (step := o.trace.steps.get(output)) and step.logprobs}
     if (
-        program.metric != "exact_match"
+        program.executor
+        or program.metric != "exact_match"
         or output not in space.tunable
         or (module.calibration and not best)
         or module.metric

@@ -60,6 +60,9 @@ class _Group:
         times = Counter(row for _, row in done)
         # New rows go in order, so that options meet on the same ones.
         new_rows = [row for row in beliefs.row_order if row not in times and space.rows[row][SOURCE] not in in_prompt]
+        rare = [space.reach[space.options[i].module] for i in options if space.options[i].module in space.reach]
+        if rare:  # an option on a branch shows only on the rows that take it
+            new_rows.sort(key=lambda row: -sum(1 / share for reached, share in rare if row in reached))
         self._new = list(zip(cycle([genome for genome in members if genome in beliefs.optima] or members), new_rows))
         self._new_share, ranked = new_share, []
         # A known row goes to the candidate that would teach most there.

@@ -1,7 +1,5 @@
 """The registered model. MLflow stores this file as it is and runs it on loading, so nothing is pickled."""
 
-import asyncio
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +8,12 @@ from mlflow.models import set_model
 from mlflow.pyfunc.model import PythonModel
 
 from stackelberg_core.program.files import read_program
-from stackelberg_core.program.predict import predict
 
 
-def _rows(given: Any) -> list[Any]:
-    if isinstance(given, pd.DataFrame):
-        return given.to_dict("records")
+def _rows(given: Any) -> Any:
     if isinstance(given, dict) and all(pd.api.types.is_list_like(value) for value in given.values()):
         return [dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=True)]
-    return [given] if isinstance(given, dict | str) else list(given)
+    return [given] if isinstance(given, dict | str) else given
 
 
 class Program(PythonModel):
@@ -28,11 +23,7 @@ class Program(PythonModel):
     # Any other hint makes MLflow enforce it, or warn.
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> Any:
         """Takes a data frame, a dict or a list of them, or bare text for a program with one input. Returns a list."""
-        rows = _rows(model_input)
-        with ThreadPoolExecutor(1) as thread:
-            return [
-                trace.require_answer() for trace in thread.submit(asyncio.run, predict(self._program, rows)).result()
-            ]
+        return self._program.predict(_rows(model_input))
 
 
 set_model(Program())

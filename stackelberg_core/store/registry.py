@@ -21,6 +21,7 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from stackelberg_core.errors import UserError
 from stackelberg_core.store.home import Home, write_atomically
+from stackelberg_core.store.prompts import load_prompt, save_prompt
 
 CHAMPION = "champion"
 _RUN_ID, _RIVALS, _SCORE = "stackelberg.run_id", "stackelberg.held_out", "stackelberg.score"
@@ -28,6 +29,7 @@ _NOT_NEEDED_TO_PREDICT = (
     "alembic",
     "duckdb",
     "highspy",
+    "matplotlib",
     "nvidia",
     "openpyxl",
     "pandera",
@@ -71,6 +73,15 @@ class Registry:
             if entry.verdict == "improved" and (holder is None or _outranks(entry, version, client, int(holder))):
                 client.set_registered_model_alias(entry.name, CHAMPION, str(holder := version))
         return version, holder is not None and int(holder) == version
+
+    def save_prompts(self, texts: Mapping[str, str], note: str) -> None:
+        with self._client() as client:
+            for name, text in texts.items():
+                save_prompt(client, name, text, note, CHAMPION)
+
+    def prompt(self, uri: str) -> str:
+        with self._client(f"There is no {uri}. ") as client:
+            return load_prompt(client, uri)
 
     def prepare(self) -> None:
         """Creates the store if it is new."""

@@ -64,5 +64,13 @@ TABLES: dict[str, dict[str, str]] = {
         BOOLEAN="drift",
     ),
     "arrivals": _columns(VARCHAR="run_id name row_id", TIMESTAMPTZ="seen_at"),
+    "library": _columns(
+        VARCHAR="run_id id kind idea text scored_by embedder",
+        VARCHAR_LIST="tags parents",
+        TIMESTAMPTZ="created_at",
+        BIGINT="calls tokens",
+        DOUBLE="score usd",
+        FLOAT_LIST="embedding",
+    ),
     "looks": _columns(VARCHAR="run_id comparison row_id"),
 }

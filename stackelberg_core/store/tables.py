@@ -15,6 +15,8 @@ _TYPES: dict[str, Any] = {
     "VARCHAR": pl.String,
     "BIGINT": pl.Int64,
     "BIGINT[]": pl.List(pl.Int64),
+    "VARCHAR[]": pl.List(pl.String),
+    "FLOAT[]": pl.List(pl.Float32),
     "DOUBLE": pl.Float64,
     "BOOLEAN": pl.Boolean,
     "TIMESTAMPTZ": pl.Datetime("us", "UTC"),
@@ -48,8 +50,12 @@ class RunTables:
 def read_table(home: Home, table: str, prefix: str = "") -> pl.DataFrame:
     """The parts of the runs whose ids start with `prefix`."""
     files = [file for file in files_in(home.tables / table, ".parquet") if file.name.startswith(prefix)]
-    parts = [pl.DataFrame(schema=_schema(table)), *map(pl.read_parquet, read_all(files))]
+    parts = [empty_table(table), *map(pl.read_parquet, read_all(files))]
     return pl.concat(parts, how="diagonal")
+
+
+def empty_table(table: str) -> pl.DataFrame:
+    return pl.DataFrame(schema=_schema(table))
 
 
 def _schema(table: str) -> dict[str, Any]:

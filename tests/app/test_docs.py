@@ -11,6 +11,7 @@ import pytest
 from shop import rows
 
 from stackelberg_core.metrics.scorer import Scorer
+from stackelberg_core.models.defaults import default_model
 from stackelberg_core.report.publishing import register
 from stackelberg_core.search.optimizer import search
 from stackelberg_core.search.orders import Order
@@ -25,7 +26,9 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("code", blocks("commands.md", "python"), ids=["from a file", "in memory", "own parts"])
+@pytest.mark.parametrize(
+    "code", blocks("python.md", "python"), ids=["file", "memory", "own code", "sklearn", "own parts"]
+)
 async def test_python_examples(code, shop, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shop.write_spec(tmp_path)
@@ -39,6 +42,11 @@ async def test_spec_and_metric_examples(tmp_path):
     (tmp_path / "score.py").write_text(*blocks("spec.md", "python"))
     assert load_spec(tmp_path / "spec.yaml").graph.order == ["topic", "team"]
     assert (await Scorer(f"{tmp_path / 'score.py'}:fn", "answer", []).score("a", {"answer": "a b"}, None)).value == 0
+
+
+def test_settings_example(tmp_path):
+    (tmp_path / "settings.toml").write_text(*blocks("library.md", "toml"))
+    assert [default_model(role).id for role in ("wording", "judge")] == ["openai:gpt-5-mini", "ollama:llama3.2"]
 
 
 def test_game_examples(cli, tmp_path):
@@ -79,7 +87,7 @@ async def test_sql_examples_also_while_a_run_is_writing(shop, sql, tmp_path, mon
     assert seen[0] < seen[-1]
     assert all(sql(query) and duckdb.sql(query).fetchall() is not None for query in blocks("sql.md", "sql")[:2])
     assert all(sql(query) for query in blocks("sql.md", "sql"))
-    assert all(sql(f"SELECT * FROM {table}") for table in TABLES.keys() - {"checks"})
+    assert all(sql(f"SELECT * FROM {table}") for table in TABLES.keys() - {"checks", "library"})
 
 
 def test_schedule_example_and_alerts(tmp_path):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from stackelberg_core.datasets.checking import Needs, check_table
 from stackelberg_core.datasets.reading import from_records
 from stackelberg_core.datasets.rows import HELD_OUT, KEY, SOURCE, input_key, source_key
-from stackelberg_core.datasets.splits import Part, _with_keys, split
+from stackelberg_core.datasets.splits import Part, split, with_keys
 from stackelberg_core.errors import UserError
 
 NEEDS = Needs(["input"], "answer")
@@ -82,5 +82,5 @@ def test_targets_must_suit_the_metric(metric, form):
 @given(st.lists(st.tuples(*[st.text('aZ \t"\\ßİ\x1f\x7f😀{}', max_size=5)] * 3), min_size=1))
 def test_a_tables_keys_are_those_of_its_rows(cells):
     table = pl.DataFrame(cells, schema=["b", "a", "group"], orient="row")
-    for row in _with_keys(table, Needs(["b", "a"], "answer", "group")).to_dicts():
+    for row in with_keys(table, Needs(["b", "a"], "answer", "group")).to_dicts():
         assert (row[KEY], row[SOURCE]) == (input_key(row, ["b", "a"]), source_key(row, ["b", "a"], "group"))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from stackelberg_core.datasets.rows import SOURCE
-from stackelberg_core.program.executor import Trace
+from stackelberg_core.program.trace import Trace
 from stackelberg_core.search.adversary import MOVE, PLACE
 from stackelberg_core.search.comparison import Scores
 from stackelberg_core.search.evidence import Observation

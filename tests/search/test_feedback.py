@@ -1,7 +1,7 @@
 import pytest
 
 from stackelberg_core import SystemCandidate
-from stackelberg_core.program.executor import Step, Trace
+from stackelberg_core.program.trace import Step, Trace
 from stackelberg_core.search.evidence import Observation
 from stackelberg_core.search.feedback import diagnose
 

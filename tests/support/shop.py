@@ -88,6 +88,13 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         shop, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path.endswith("/embeddings"):
+            data = [
+                {"object": "embedding", "index": n, "embedding": shop.embed(t)} for n, t in enumerate(body["input"])
+            ]
+            return self.send(
+                200, {"object": "list", "model": "e", "data": data, "usage": {"prompt_tokens": 1, "total_tokens": 1}}
+            )
         with shop.lock:
             shop.requests.append(body)
             shop.keys.add(self.headers.get("Authorization"))

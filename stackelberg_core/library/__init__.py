@@ -1,0 +1,1 @@
+"""Drafts prompts from an idea, and ranks them by running them."""
