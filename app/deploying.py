@@ -17,6 +17,7 @@ from stackelberg_core.errors import UserError
 from stackelberg_core.search.spec import load_spec
 from stackelberg_core.settings import explain
 from stackelberg_core.store.home import Home
+from stackelberg_flows.batch import batch
 from stackelberg_flows.monitor import monitor
 from stackelberg_flows.optimize import optimize
 from stackelberg_tasks.hardware import gpus_of
@@ -31,6 +32,7 @@ def planned(specs: Sequence[str], home: Home) -> list[tuple[Any, dict[str, Any]]
         (optimize, {"name": "any", "parameters": shared}),
         (optimize, {"name": "any-gpu", "parameters": shared, "work_queue_name": "gpu"}),
         (monitor, {"name": "any", "parameters": shared}),
+        (batch, {"name": "any", "parameters": shared}),
     ]
     for path in specs:
         spec, given = load_spec(path), shared | {"spec": path if "://" in path else str(Path(path).resolve())}

@@ -16,28 +16,53 @@ _SYSTEM = "You write instructions for an AI assistant. Reply with the instructio
 _LONGEST_EXAMPLE = 1500
 
 
-def _structure(brief: Brief, similar: Sequence[str]) -> str:
-    parts = [f"An instruction for a similar job:\n{fenced(text[:_LONGEST_EXAMPLE])}" for text in similar]
-    parts += [f"Background:\n{brief.context}"] if brief.context else []
-    parts += [f"The assistant's persona: {brief.persona}"] if brief.persona else []
-    request = "Outline a short instruction for this job: the assistant's role, task and rules, and how to reply."
-    return "\n\n".join([*parts, f"The job: {brief.idea}", request])
-
-
-_REWRITES = {
-    "wording": "Rewrite this as plain, natural sentences that tell the assistant what to do. Keep every rule.",
-    "tighten": "Make this instruction shorter and more exact. Drop repetition and filler, and keep every rule.",
+_REQUESTS = {
+    "structure": "Outline the assistant's role, task, rules and reply.",
+    "wording": "Rewrite this as plain, natural sentences to the assistant. Keep every rule.",
+    "tighten": "Make this shorter and more exact. Drop repetition and filler, and keep every rule.",
 }
+# A job, and what each phase makes of it. Without these, a small model talks about the instruction and writes none.
+_WORKED = (
+    (
+        "turn meeting notes into action items",
+        "Role: a project assistant.\nTask: find the action items in meeting notes.\n"
+        "Rules: name the owner and the date; invent nothing.\nReply: a bulleted list.",
+        "You are a project assistant. You will be given meeting notes, and you should find the action items in them. "
+        "For each one, name its owner and its date. Please do not invent anything. Give your reply as a bulleted list.",
+        "You are a project assistant. List the action items in the meeting notes as bullets, each with its owner and "
+        "date. Invent nothing.",
+    ),
+    (
+        "tell whether a product review is positive or negative",
+        "Role: a review analyst.\nTask: judge the feeling of a product review.\n"
+        "Rules: weigh the final opinion most; watch for sarcasm.\nReply: one word, positive or negative.",
+        "You are a review analyst. Read the product review and judge how its writer feels. Their final opinion should "
+        "weigh the most, and you should watch out for sarcasm. Reply with one word, either positive or negative.",
+        "You are a review analyst. Judge the product review by its final opinion, and watch for sarcasm. Reply with "
+        "one word: positive or negative.",
+    ),
+)
+
+
+def _prompt(phase: str, idea: str, *given: str) -> str:
+    return "\n\n".join([*given, f"The job: {idea}", _REQUESTS[phase]])
+
+
+def _messages(phase: str, brief: Brief, similar: Sequence[str], latest: str) -> tuple[Message, ...]:
+    messages, turn = [Message("system", _SYSTEM)], PHASES.index(phase)
+    for idea, *texts in _WORKED:
+        messages += Message("user", _prompt(phase, idea, *texts[:turn][-1:])), Message("assistant", texts[turn])
+    given = [f"An instruction for a similar job:\n{fenced(text[:_LONGEST_EXAMPLE])}" for text in similar]
+    given += [f"Background:\n{brief.context}"] if brief.context else []
+    given += [f"The assistant's persona: {brief.persona}"] if brief.persona else []
+    return *messages, Message("user", _prompt(phase, brief.idea, *([latest] if latest else given)))
 
 
 async def write_draft(gateway: Gateway, brief: Brief, similar: Sequence[str], number: int) -> str | None:
     """The last phase's text that came whole. A cut one is notes for the next phase, and never a draft."""
     whole, latest = None, ""
     for phase in PHASES:
-        prompt = (
-            f"The job: {brief.idea}\n\n{fenced(latest)}\n\n{_REWRITES[phase]}" if latest else _structure(brief, similar)
-        )
-        messages, seed = (Message("system", _SYSTEM), Message("user", prompt)), seed_of(brief.seed, number, phase)
+        messages, seed = _messages(phase, brief, similar, latest), seed_of(brief.seed, number, phase)
         with suppress(CallError):
             reply = await gateway.complete(
                 phase, Request(messages, brief.max_tokens, (), brief.temperature, (), seed), phase

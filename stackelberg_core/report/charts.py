@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from stackelberg_core.report.records import Records
 from stackelberg_core.search.result import Result
 
 _COLOURS = "#1f5fa8", "#c2571a"
@@ -36,24 +37,25 @@ def _drawing(chart: Chart, x: str, y: str) -> Iterator[Axes]:
         figure = Figure((4.2, 2.7), layout="constrained")
         axes = figure.add_subplot(xlabel=x, ylabel=y)
         axes.grid(alpha=0.25)
+        axes.set_axisbelow(True)
         yield axes
         if axes.get_legend_handles_labels()[0]:
-            axes.legend(frameon=False, loc="lower right")
+            figure.legend(frameon=False, loc="outside upper right", ncols=2)
         figure.savefig(
             text := io.StringIO(), format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
         )
     chart.svg = Markup(text.getvalue()[text.getvalue().index("<svg") :])
 
 
-def score_against_spend(results: Mapping[str, Result]) -> Chart:
-    """`results` are by their label in the legend."""
-    chart = Chart("Score against spend", "Estimates run high, since the best was picked on those rows.")
-    with _drawing(chart, "Share of the run's budget", "Score") as axes:
-        for colour, (label, result) in zip(_COLOURS, results.items(), strict=False):
-            spent = [each.budget_used for each in result.rounds]
+def score_against_spend(runs: Mapping[str, Records]) -> Chart:
+    """`runs` are by their label in the legend."""
+    chart = Chart("Score against spend", "Estimates are from the search's own rows, and tend to run high.")
+    with _drawing(chart, "Model calls, cached or not", "Score") as axes:
+        for colour, (label, run) in zip(_COLOURS, runs.items(), strict=False):
+            result, rounds = run.result, run.table("calls")["round"]
+            spent = [(rounds <= each.number).sum() for each in result.rounds]
             axes.plot(spent, [each.estimate for each in result.rounds], "o-", color=colour, label=f"{label}estimate")
-            axes.plot(spent[-1], result.best.score, "D", color=colour, mfc="white", label=f"{label}held out")
-        axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
+            axes.plot(len(rounds), result.best.score, "D", color=colour, mfc="white", label=f"{label}held out")
         axes.set_xlim(left=0)
     return chart
 

@@ -56,20 +56,15 @@ def graph_layout(graph: Graph) -> dict[str, Any]:
 def heat_map(game: dict[str, Any], descriptions: dict[int, str]) -> dict[str, Any]:
     """The first two modules against each other, with any later ones at the equilibrium."""
     payoffs, cell = np.array(game["payoffs"]), game["equilibrium"]
-    shown = payoffs[(slice(None), slice(None), *cell[2:])] if payoffs.ndim > 1 else payoffs[:, None]
+    # The equilibrium comes first, so that it shows on a narrow screen too.
+    orders = [[at, *(i for i in range(size) if i != at)] for at, size in zip(cell[:2], payoffs.shape, strict=False)]
+    shown = np.asarray(payoffs[(*np.ix_(*orders), *cell[2:])]).reshape(len(payoffs), -1)
     low, high = max(0.0, shown.min()), shown.max()
-    cells = [
-        [
-            {
-                "value": value,
-                "shade": max(0.0, value - low) / (high - low or 1),
-                "chosen": [row, column][: len(cell)] == cell[:2],
-            }
-            for column, value in enumerate(values)
-        ]
-        for row, values in enumerate(shown.tolist())
+    cells = [[{"value": v, "shade": max(0.0, v - low) / (high - low or 1)} for v in row] for row in shown.tolist()]
+    keys = [
+        [[descriptions[index] for index in strategies[at]] for at in order]
+        for strategies, order in zip(game["strategies"], orders, strict=False)
     ]
-    keys = [[[descriptions[index] for index in own] for own in strategies] for strategies in game["strategies"][:2]]
     return {"players": game["players"][:2], "cells": cells, "strategies": keys, "has_more": payoffs.ndim > 2}
 
 

@@ -25,7 +25,7 @@ def render_run(home: Home, result: Result) -> str:
         sentence=wording.verdict_sentence(result),
         facts=wording.score_facts(result)
         | {"Cost": wording.cost_sentence(result.spent), "Stopped": result.stop_reason},
-        spend=charts.score_against_spend({"": result}),
+        spend=charts.score_against_spend({"": records}),
         modules=[(*entry, _instruction(result, entry[0])) for entry in wording.changes_by_module(result)],
         effect_reach=max(effects, default=1),
         graph=figures.graph_layout(result.best.graph),
@@ -56,7 +56,7 @@ def render_comparison(home: Home, first: Result, second: Result) -> str:
     names = dict.fromkeys([*first.best.modules, *second.best.modules])
     return _templates.get_template("comparison.html").render(
         runs={"A": first, "B": second},
-        spend=charts.score_against_spend({"A: ": first, "B: ": second}),
+        spend=charts.score_against_spend({"A: ": Records(home, first), "B: ": Records(home, second)}),
         modules={name: (first.best.modules.get(name), second.best.modules.get(name)) for name in names},
         **shared,
     )

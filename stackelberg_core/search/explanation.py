@@ -50,7 +50,7 @@ def record_candidates(run: Run, state: SearchState, beliefs: Beliefs) -> list[Tr
             | {"round": max((state.changes[index].round for index in genome), default=0), "estimate": value}
             | {
                 "mean_score": fmean(scores) if scores else None,
-                "tokens": costs.rollout(beliefs.space.program(genome)).tokens,
+                "tokens": round(costs.rollout(beliefs.space.program(genome)).tokens, 2),
             }
         )
     run.tables.write("candidates", "all", rows)

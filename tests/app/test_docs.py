@@ -33,7 +33,8 @@ async def test_python_examples(code, shop, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shop.write_spec(tmp_path)
     names = {"rows": rows(), "models": {name: shop.model(name) for name in ("task", "reflection")}}
-    await eval(compile(code, "example", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
+    if awaitable := eval(compile(code, "example", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names):
+        await awaitable
     assert names["result"].verdict == "improved"
 
 

@@ -29,9 +29,7 @@ def writers(shop, tmp_path):
         return re.search("OUTLINE (.*)", prompt)[1] + " Um."
 
     shop.models |= {"structure": structure, "wording": wording}
-    shop.models["tighten"] = lambda body: (
-        "```\n" + re.search(r"```\n(.*) Um", body["messages"][-1]["content"])[1] + "\n```"
-    )
+    shop.models["tighten"] = lambda body: "```\n" + re.search(r"(.*) Um", body["messages"][-1]["content"])[1] + "\n```"
     shop.models["judge"] = lambda body: "incorrect" if "no idea" in str(body) else "correct"
     lines = [
         f'{role}_model = {{id = "{role}", base_url = "{shop.url}", price = {{per_call = 0.001}}}}'
