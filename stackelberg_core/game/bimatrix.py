@@ -86,7 +86,7 @@ def respond(game: Bimatrix, mixture: Floats, margin: float | None) -> Commitment
         shortfall, noise = weights @ behind, 2 * TOLERANCE * (weights @ np.abs(behind))
         possible: NDArray[np.bool_] = shortfall <= noise
         if margin:
-            possible = shortfall < margin * (1 - 2 * TOLERANCE) - noise
+            possible = shortfall < margin * (1 - 2 * TOLERANCE) - noise.clip(max=margin / 2)
             possible[best] = True
         response = int(np.where(possible, ours if margin is None else -ours, -np.inf).argmax())
         responses.append(response)

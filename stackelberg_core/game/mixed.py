@@ -102,7 +102,9 @@ class MixedSolver:
             leader, follower = self._game.leader[kind], self._game.follower[kind]
             accept = self._padded((leader[:, response, None] - leader).T)
             accept[:, self._rows + kind] = -self._unit
-            deter = self._padded((follower - follower[:, response, None]).T + (self._margin or 0))
+            ahead, margin = (follower - follower[:, response, None]).T, self._margin or 0
+            # Beside payoffs this large the margin is within the LP's tolerance, so the cut asks for that much more.
+            deter = self._padded(ahead + margin + np.abs(ahead) * 4 * TOLERANCE * (np.abs(ahead) > 1e6 * margin))
             if (threatens := (breaches(accept, z) > 0) & (breaches(deter, z) > 0)).any():
                 worst = np.where(threatens, accept @ z, -np.inf).argmax()
                 return [accept[worst], deter[worst]]

@@ -22,26 +22,26 @@ _REQUESTS = {
     "tighten": "Make this shorter and more exact. Drop repetition and filler, and keep every rule.",
 }
 # A job, and what each phase makes of it. Without these, a small model talks about the instruction and writes none.
-_WORKED = (
-    (
-        "turn meeting notes into action items",
-        "Role: a project assistant.\nTask: find the action items in meeting notes.\n"
+_WORKED = {
+    "turn meeting notes into action items": {
+        "structure": "Role: a project assistant.\nTask: find the action items in meeting notes.\n"
         "Rules: name the owner and the date; invent nothing.\nReply: a bulleted list.",
-        "You are a project assistant. You will be given meeting notes, and you should find the action items in them. "
-        "For each one, name its owner and its date. Please do not invent anything. Give your reply as a bulleted list.",
-        "You are a project assistant. List the action items in the meeting notes as bullets, each with its owner and "
-        "date. Invent nothing.",
-    ),
-    (
-        "tell whether a product review is positive or negative",
-        "Role: a review analyst.\nTask: judge the feeling of a product review.\n"
+        "wording": "You are a project assistant. You will be given meeting notes, and you should find the action "
+        "items in them. For each one, name its owner and its date. Please do not invent anything. Give your reply as "
+        "a bulleted list.",
+        "tighten": "You are a project assistant. List the action items in the meeting notes as bullets, each with its "
+        "owner and date. Invent nothing.",
+    },
+    "tell whether a product review is positive or negative": {
+        "structure": "Role: a review analyst.\nTask: judge the feeling of a product review.\n"
         "Rules: weigh the final opinion most; watch for sarcasm.\nReply: one word, positive or negative.",
-        "You are a review analyst. Read the product review and judge how its writer feels. Their final opinion should "
-        "weigh the most, and you should watch out for sarcasm. Reply with one word, either positive or negative.",
-        "You are a review analyst. Judge the product review by its final opinion, and watch for sarcasm. Reply with "
-        "one word: positive or negative.",
-    ),
-)
+        "wording": "You are a review analyst. Read the product review and judge how its writer feels. Their final "
+        "opinion should weigh the most, and you should watch out for sarcasm. Reply with one word, either positive or "
+        "negative.",
+        "tighten": "You are a review analyst. Judge the product review by its final opinion, and watch for sarcasm. "
+        "Reply with one word: positive or negative.",
+    },
+}
 
 
 def _prompt(phase: str, idea: str, *given: str) -> str:
@@ -49,9 +49,10 @@ def _prompt(phase: str, idea: str, *given: str) -> str:
 
 
 def _messages(phase: str, brief: Brief, similar: Sequence[str], latest: str) -> tuple[Message, ...]:
-    messages, turn = [Message("system", _SYSTEM)], PHASES.index(phase)
-    for idea, *texts in _WORKED:
-        messages += Message("user", _prompt(phase, idea, *texts[:turn][-1:])), Message("assistant", texts[turn])
+    messages = [Message("system", _SYSTEM)]
+    for idea, texts in _WORKED.items():
+        before = [texts[earlier] for earlier in PHASES[: PHASES.index(phase)][-1:]]
+        messages += Message("user", _prompt(phase, idea, *before)), Message("assistant", texts[phase])
     given = [f"An instruction for a similar job:\n{fenced(text[:_LONGEST_EXAMPLE])}" for text in similar]
     given += [f"Background:\n{brief.context}"] if brief.context else []
     given += [f"The assistant's persona: {brief.persona}"] if brief.persona else []

@@ -53,7 +53,7 @@ def score_against_spend(runs: Mapping[str, Records]) -> Chart:
     with _drawing(chart, "Model calls, cached or not", "Score") as axes:
         for colour, (label, run) in zip(_COLOURS, runs.items(), strict=False):
             result, rounds = run.result, run.table("calls")["round"]
-            spent = [(rounds <= each.number).sum() for each in result.rounds]
+            spent = [int((rounds <= each.number).sum()) for each in result.rounds]
             axes.plot(spent, [each.estimate for each in result.rounds], "o-", color=colour, label=f"{label}estimate")
             axes.plot(len(rounds), result.best.score, "D", color=colour, mfc="white", label=f"{label}held out")
         axes.set_xlim(left=0)

@@ -58,6 +58,9 @@ async def test_the_flow_equals_the_library_and_leaves_whole_records(shop, tmp_pa
     predicted = call(tmp_path, sys.executable, "-c", script).stdout
     assert predicted == "['shelf-seedlings'] ['shelf-toys'] ['shelf-books'] ['shelf-batteries']\n"
 
+    assert "Same rows  no drift" in call(tmp_path, COMMAND, "monitor", "spec.yaml").stdout
+    assert next(home.rglob("mlflow/**/report.html")).read_text() == Path(found["report"]).read_text()
+
     direct = (await StackelbergOptimizer.from_file(spec, home=tmp_path / "other").optimize()).summary()
     for name in ("run_id", "verdict", "best", "gain", "rounds", "changes"):
         assert direct[name] == found[name]

@@ -136,6 +136,7 @@ def test_left_alone(ui, shop, redis, tmp_path, sql, monkeypatch):
         'budget={"calls": 60}',
     )
     assert finished(ui, ui.api.get("/deployments/name/optimize/any-gpu").json()["id"])["work_queue_name"] == "gpu"
+    assert "optimize/shop" in call(tmp_path, COMMAND, "deploy", "spec.yaml").stdout
     shutil.copy(Path(__file__).parents[2] / "prefect.yaml", tmp_path)
     call(tmp_path, *prefect, "deploy", "--all")
     assert ui.api.get("/deployments/name/optimize/nightly").json()["schedules"]

@@ -140,3 +140,11 @@ def test_maximin_under_a_cost_limit(game, limit):
 def test_a_deadline_gives_an_error_and_never_a_guess():
     with pytest.raises(UserError, match="not solved in 0 s"):
         solve([[2, 4], [1, 3]], [[1, 0], [0, 1]], seconds=0)
+
+
+@given(st.integers(0, 2**32), st.sampled_from([1e-6, 1e-4, 1e-2]))
+def test_a_margin_far_smaller_than_the_payoffs(seed, margin):
+    rng = np.random.default_rng(seed)
+    leader, follower = rng.choice([-1, 1], (2, 1, 3, 3)) * 10 ** rng.uniform(-8, 8, (2, 1, 3, 3))
+    wanted = brute_force(leader, follower, margin=margin)
+    assert solve(leader[0], follower[0], margin=margin).value == pytest.approx(wanted, rel=1e-6, abs=1e-8)
