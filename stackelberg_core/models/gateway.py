@@ -18,13 +18,14 @@ from stackelberg_core.models.budget import Usage
 from stackelberg_core.models.cache import ReplyCache
 from stackelberg_core.models.config import ModelConfig
 from stackelberg_core.models.prices import cost_usd
-from stackelberg_core.models.protocol import Reply, Request, TransientError
+from stackelberg_core.models.protocol import Model, Reply, Request, TransientError
 from stackelberg_core.models.route import Host, Route, ThisProcess
 
 ATTEMPTS = 7
 _CUT_REPLY_ATTEMPTS = 3
 _LONGEST_WAIT = 120.0
 _FAILURES_IN_AN_OUTAGE = 8
+_PARTING_SECONDS = 10
 _backoff = tenacity.wait_random_exponential(multiplier=0.25, max=30)
 _log = logging.getLogger("stackelberg")
 
@@ -73,15 +74,24 @@ class Gateway:
         self._cache, self._on_call, self._epoch = cache, on_call, epoch
         self.account = account or Account()
         self._in_flight: dict[str, asyncio.Event] = {}
+        self._sending: set[asyncio.Task[Reply]] = set()
 
     async def __aenter__(self) -> Self:
         await self.account.open()
         return self
 
-    async def __aexit__(self, _kind: object, _error: BaseException | None, _trace: TracebackType | None) -> None:
+    async def __aexit__(self, _kind: object, error: BaseException | None, _trace: TracebackType | None) -> None:
         async with AsyncExitStack() as closing:
             for part in filter(None, [self._cache, self.account, *{route.model for route in self._routes.values()}]):
                 closing.push_async_callback(part.close)
+            try:
+                if error and self._sending:
+                    _log.warning("Waiting up to %d s for %d calls in flight.", _PARTING_SECONDS, len(self._sending))
+                    await asyncio.wait(self._sending, timeout=_PARTING_SECONDS)
+            finally:
+                for sending in self._sending:
+                    sending.cancel()
+                await asyncio.gather(*self._sending, return_exceptions=True)
 
     @property
     def loading_seconds(self) -> float:
@@ -148,9 +158,23 @@ class Gateway:
     async def _attempt(self, route: Route, request: Request, labels: _Labels) -> Reply:
         model, request = await route.open(), route.with_room_to_think(request)
         await route.wait_for_turn(request)
-        most, reply = route.most(request), None
+        most = route.most(request)
         attempt = Attempt.now(*labels).costing(most * (not route.config.is_local))
         await self.account.reserve(attempt, most)
+        if route.config.is_local:
+            return await self._send(route, model, request, attempt, most)
+        # A hosted call is billed even if its caller is cancelled, so it goes on, and its answer reaches the journal.
+        self._sending.add(sending := asyncio.create_task(self._send(route, model, request, attempt, most)))
+        sending.add_done_callback(self._forget)
+        return await asyncio.shield(sending)
+
+    def _forget(self, sending: asyncio.Task[Reply]) -> None:
+        self._sending.discard(sending)
+        if not sending.cancelled():
+            sending.exception()  # it is in the journal, so asyncio need not report it
+
+    async def _send(self, route: Route, model: Model, request: Request, attempt: Attempt, most: Usage) -> Reply:
+        reply = None
         try:
             if attempt.calls:
                 await self.account.flush()

@@ -105,7 +105,7 @@ async def test_an_interrupted_run_retraces_its_steps(optimize, shop, home, tmp_p
         latest.write_bytes(latest.read_bytes()[:50])
     resumed = await optimize(models=models)
     assert (resumed.best, resumed.rounds) == (expected.best, expected.rounds)
-    assert shop.billed["calls"] <= resumed.spent.calls <= expected.spent.calls + 8
+    assert shop.billed["calls"] == resumed.spent.calls == expected.spent.calls
     assert sql("SELECT count(*) FROM calls") == [(expected.spent.calls,)]
 
 
