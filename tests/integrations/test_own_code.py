@@ -1,12 +1,13 @@
 """Programs written as functions."""
 
 import asyncio
-import runpy
+import sys
 from pathlib import Path
 from typing import TypedDict
 
 import pytest
 from langgraph.graph import END, START, StateGraph
+from servers import call as run_command
 from shop import HARD, INSTRUCTION, answer, rows, rule
 
 from stackelberg_core import OptimizerConfig, StackelbergOptimizer, UserError, load_program
@@ -148,8 +149,7 @@ async def test_an_executor_in_a_spec_travels_with_the_program(optimize, tmp_path
 
 
 @pytest.mark.parametrize("name", ["retrieval", "retrieval_dspy"])
-def test_examples_improve_on_the_smallest_real_model(name, monkeypatch):
+def test_examples_improve_on_the_smallest_real_model(name, tmp_path):
     file = Path(__file__).parents[2] / f"examples/{name}.py"
-    monkeypatch.syspath_prepend(file.parent)
     assert len(file.read_text().splitlines()) < 40
-    assert runpy.run_path(str(file))["result"].verdict == "improved"
+    assert run_command(tmp_path, sys.executable, file).stdout.startswith("improved")
