@@ -27,14 +27,10 @@ def prefect_server(home: Home, meanwhile: Callable[[], object]) -> Iterator[None
         yield
         return
     password = f"stackelberg:{secrets.token_hex()}"  # other users of this machine can reach loopback too
-    os.environ |= {
-        "PREFECT_HOME": str(home.prefect),
-        "PREFECT_API_AUTH_STRING": password,
-        "STACKELBERG_TEMPORARY_SERVER": "1",
-    }
     # -P keeps the user's own modules, such as a flows.py, from shadowing a library's.
     command = [sys.executable, "-P", "-m", "stackelberg_app.temporary_server", str(home.prefect / "start.lock")]
-    environment = os.environ | {"PREFECT_SERVER_API_AUTH_STRING": password, "PREFECT_UI_ENABLED": "false"}
+    client = {"PREFECT_HOME": str(home.prefect), "PREFECT_API_AUTH_STRING": password}
+    environment = os.environ | client | {"PREFECT_SERVER_API_AUTH_STRING": password, "PREFECT_UI_ENABLED": "false"}
     with (log_path := home.prefect / "server.log").open("ab") as log:
         # In a session of its own it outlives Ctrl-C for long enough to be told how the flow ended.
         server = subprocess.Popen(
@@ -49,12 +45,14 @@ def prefect_server(home: Home, meanwhile: Callable[[], object]) -> Iterator[None
             raise
         if not (port := server.stdout.readline().strip()).isdigit():
             raise UserError(f"Prefect's temporary server did not start. See {log_path}.")
-        os.environ["PREFECT_API_URL"] = f"http://127.0.0.1:{int(port)}/api"
+        client |= {"PREFECT_API_URL": f"http://127.0.0.1:{int(port)}/api", "STACKELBERG_TEMPORARY_SERVER": "1"}
+        os.environ |= client
         try:
             yield
         finally:
             _flush_events()
-            del os.environ["PREFECT_API_URL"]
+            for name in client:
+                del os.environ[name]
 
 
 def check_server() -> None:
