@@ -27,7 +27,7 @@ def init(
     import yaml
     from pydantic import ValidationError
 
-    from stackelberg_core.datasets.drafting import draft_module, pick_columns
+    from stackelberg_core.datasets.drafting import draft_module, module_name, pick_columns
     from stackelberg_core.datasets.reading import read_table
     from stackelberg_core.models.defaults import default_model
     from stackelberg_core.program.template import placeholders
@@ -52,7 +52,7 @@ def init(
         "metric": metric,
         "budget": {"minutes": 5} if task.is_local else {"calls": 2000},
         "models": {"task": task.model_dump(mode="json", exclude_defaults=True)},
-        "modules": {next(name for name in ("respond", "reply", "main") if name not in table.columns): module},
+        "modules": {module_name(table): module},
     }
     try:
         Spec.model_validate(content)

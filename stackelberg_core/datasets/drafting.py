@@ -33,6 +33,11 @@ def _is_another_label(table: pl.DataFrame, name: str, target: str) -> bool:
     return distinct <= min(_MOST_CHOICES, table.height / 5) and table.select(name, target).n_unique() == distinct
 
 
+def module_name(table: pl.DataFrame) -> str:
+    """One that is no column's, since a placeholder would then mean the module."""
+    return next(name for name in ("respond", "reply", "main") if name not in table.columns)
+
+
 def draft_module(table: pl.DataFrame, target: str, inputs: list[str]) -> tuple[str, dict[str, Any]]:
     """The metric, and a module whose instruction and settings suit the answers."""
     answers = [answer for answer in table[target] if answer]

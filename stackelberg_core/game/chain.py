@@ -20,9 +20,6 @@ class Game:
     payoffs: Floats
     own: Mapping[str, Floats] = field(default_factory=dict)
 
-    def payoff_of(self, player: str) -> Floats:
-        return self.own.get(player, self.payoffs)
-
 
 @dataclass(frozen=True)
 class Equilibrium:

@@ -11,6 +11,7 @@ from statistics import fmean
 import yaml
 
 from stackelberg_core.datasets.checking import check_table
+from stackelberg_core.datasets.drafting import module_name
 from stackelberg_core.datasets.reading import read_bytes
 from stackelberg_core.datasets.rows import KEY, LINE, Row
 from stackelberg_core.datasets.splits import in_held_out_quarter, with_keys
@@ -145,11 +146,10 @@ class Studio:
         return dict(json.loads(file.read_bytes()))
 
     def _program(self, trial: Trial, instruction: str) -> SystemCandidate:
-        name = next(name for name in ("respond", "reply", "main") if name not in trial.table.columns)
         given = {
             "metric": trial.metric,
             "target": trial.target,
-            "modules": {name: trial.module | {"instruction": instruction}},
+            "modules": {module_name(trial.table): trial.module | {"instruction": instruction}},
         }
         return SystemCandidate.model_validate(given | {"models": self._models})
 

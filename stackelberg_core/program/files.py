@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from stackelberg_core.errors import UserError
 from stackelberg_core.functions import beside, function_of
 from stackelberg_core.program.candidate import SystemCandidate
-from stackelberg_core.program.module import Module
+from stackelberg_core.program.module import FOR_THE_SEARCH, Module
 from stackelberg_core.settings import explain
 
 FORMAT = 1
@@ -42,8 +42,7 @@ def program_files(program: SystemCandidate) -> dict[str, bytes]:
 
 
 def _saved(modules: Mapping[str, Module]) -> dict[str, Any]:
-    for_the_search = {"alternatives", "constraints", "metric", "token_penalty"}
-    return {name: module.model_dump(mode="json", exclude=for_the_search) for name, module in modules.items()}
+    return {name: module.model_dump(mode="json", exclude=FOR_THE_SEARCH) for name, module in modules.items()}
 
 
 def read_program(path: Path) -> SystemCandidate:

@@ -48,6 +48,9 @@ class Constraints(Settings):
     """The least cosine similarity between the embeddings of a rewrite and the original."""
 
 
+FOR_THE_SEARCH = {"alternatives", "constraints", "metric", "token_penalty"}  # a module's fields that shape no answer
+
+
 class Module(Settings):
     instruction: str = ""
     """The system message."""

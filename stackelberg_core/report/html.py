@@ -7,6 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from stackelberg_core.payoff.interval import paired_interval
 from stackelberg_core.report import charts, figures, wording
 from stackelberg_core.report.records import Records
+from stackelberg_core.search.adversary import original_id
 from stackelberg_core.search.result import Gain, Result
 from stackelberg_core.store.home import Home
 
@@ -47,7 +48,7 @@ def render_comparison(home: Home, first: Result, second: Result) -> str:
     shared: dict[str, Any] = {"gain": None, "changed": None, "rows": pairs.height}
     if pairs.height and first.best.metric == second.best.metric:
         scores, changes = [0, 1, *pairs["score"], *pairs["score_after"]], pairs["change"].to_list()
-        groups = [row_id.partition(":")[0] for row_id in pairs["row_id"]]
+        groups = list(map(original_id, pairs["row_id"]))
         low, high = paired_interval(changes, groups, max(scores) - min(scores))
         shared |= {
             "gain": Gain(mean=sum(changes) / len(changes), low=low, high=high),

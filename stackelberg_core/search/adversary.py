@@ -25,6 +25,11 @@ def is_perturbed(row: Row) -> bool:
     return move_of(row) in PERTURBATIONS
 
 
+def original_id(row_id: str) -> str:
+    """The id of the row that a perturbed one was made from. Any other row's is its own."""
+    return row_id.partition(":")[0]
+
+
 def covers_every_row(move: str) -> bool:
     return move == AS_GIVEN or move in PERTURBATIONS
 

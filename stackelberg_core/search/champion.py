@@ -6,7 +6,7 @@ from stackelberg_core.errors import UserError
 from stackelberg_core.functions import source_of
 from stackelberg_core.program.candidate import Part, SystemCandidate
 from stackelberg_core.program.files import read_program
-from stackelberg_core.program.module import Module
+from stackelberg_core.program.module import FOR_THE_SEARCH, Module
 from stackelberg_core.search.space import longest_instruction
 from stackelberg_core.search.spec import Spec
 from stackelberg_core.store.home import Home
@@ -73,7 +73,7 @@ def find_champion(home: Home, name: str) -> Champion | None:
 
 def behaviour(program: SystemCandidate) -> list[object]:
     """All that shapes the answers, as JSON values. Equal for programs that differ only in how they name things."""
-    models, unseen = program.language_models(), {"alternatives", "constraints", "metric", "token_penalty", "model"}
+    models, unseen = program.language_models(), FOR_THE_SEARCH | {"model"}
     parts = [
         (share, {n: (m.model_dump(mode="json", exclude=unseen), models[m.model].fingerprint()) for n, m in own.items()})
         for share, own in ((share, part.modules) for share, part in program.parts)

@@ -16,7 +16,7 @@ from stackelberg_core.search.evaluator import Evaluator, counted_scores
 from stackelberg_core.search.intake import fetch_files, table_of
 from stackelberg_core.search.spec import Spec
 from stackelberg_core.search.state import Record
-from stackelberg_core.store.arrivals import note_arrivals
+from stackelberg_core.store.arrivals import newest_first, note_arrivals
 from stackelberg_core.store.audited import audited_gateway
 from stackelberg_core.store.home import Home
 from stackelberg_core.store.tables import RunTables, read_table
@@ -51,9 +51,8 @@ async def check_champion(spec: Spec, home: Home) -> Health:
         raise UserError(f"{spec.name} has no champion to check. Run `stackelberg optimize` until one is improved.")
     measured_at, earlier = _last_measured(home, spec.name, champion)
     table = table_of(spec, fetch_files(spec)).unique(KEY, keep="first", maintain_order=True)
-    arrivals = note_arrivals(home, spec.name, table[KEY]).group_by("row_id").min()
-    new = table.join(arrivals.filter(pl.col("seen_at") > measured_at), left_on=KEY, right_on="row_id")
-    newest = new.sort("seen_at", KEY, descending=[True, False]).drop("seen_at").head(spec.monitor.rows).to_dicts()
+    new = newest_first(table, note_arrivals(home, spec.name, table[KEY])).filter(pl.col("seen_at") > measured_at)
+    newest = new.drop("seen_at").head(spec.monitor.rows).to_dicts()
     # A row whose label has been corrected is no evidence about the model.
     same = table.join(earlier, left_on=[KEY, spec.target], right_on=["row_id", "expected"], how="semi").sort(KEY)
     again = same.head(spec.monitor.rows).to_dicts()

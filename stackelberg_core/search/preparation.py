@@ -12,7 +12,7 @@ from stackelberg_core.search.options import setting_options
 from stackelberg_core.search.run import Run
 from stackelberg_core.search.spec import needs_of
 from stackelberg_core.search.state import SearchState
-from stackelberg_core.store.arrivals import note_arrivals
+from stackelberg_core.store.arrivals import newest_first, note_arrivals
 
 
 def ingest(run: Run) -> int:
@@ -27,8 +27,7 @@ async def validate(run: Run) -> int:
     table = split_parts(run.spec, check_parts(run.spec, run.data))
     arrivals = note_arrivals(run.home, run.spec.name, table[KEY])
     if run.newest:
-        dated = table.join(arrivals.group_by("row_id").min(), left_on=KEY, right_on="row_id")
-        newest = dated.sort("seen_at", KEY, descending=[True, False]).head(run.newest)[KEY]
+        newest = newest_first(table, arrivals).head(run.newest)[KEY]
         table = table.filter(pl.col(KEY).is_in(newest.implode()) | (pl.col(HELD_OUT) & ("test" in run.data)))
         refuse_too_few(table, f"The newest {run.newest} rows", needs_of(run.spec))
     run.rows = Rows.of(table, run.spec)

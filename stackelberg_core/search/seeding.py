@@ -4,6 +4,7 @@ from functools import cache
 from itertools import islice
 
 from stackelberg_core.metrics.builtin import words
+from stackelberg_core.search.adversary import original_id
 from stackelberg_core.search.diffing import Rewrite, quotes_any
 from stackelberg_core.search.run import Run
 from stackelberg_core.search.space import Space
@@ -17,7 +18,7 @@ def library_rewrites(run: Run, space: Space) -> list[Rewrite]:
     """The stored prompts nearest to each instruction, of those that owe nothing to this run's held-out rows."""
     library, wanted = Library(run.home), run.spec.search.library
     library.add_winners()
-    sealed = {row_id.partition(":")[0] for row_id in run.rows.held_out_ids}
+    sealed = set(map(original_id, run.rows.held_out_ids))
     inputs = [row[column] for row in run.rows.held_out for column in run.spec.graph.columns]
     # An input of a word or two, such as "yes", is in many prompts that never saw it.
     short = {f" {' '.join(own)} " for own in map(words, inputs) if len(own) > 2}

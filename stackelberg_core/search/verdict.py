@@ -12,6 +12,7 @@ from stackelberg_core.payoff.interval import level_for_look
 from stackelberg_core.program.candidate import Mixture, Part, SystemCandidate
 from stackelberg_core.program.executor import gather
 from stackelberg_core.program.trace import OUT_OF_BUDGET
+from stackelberg_core.search.adversary import original_id
 from stackelberg_core.search.champion import behaviour
 from stackelberg_core.search.comparison import Scores, mean_cost, own_objectives
 from stackelberg_core.search.equilibrium import estimate_by_move
@@ -65,7 +66,7 @@ async def compare(run: Run, state: SearchState) -> Comparison:
     # The planned rows name the look, so that a verdict resumed on fewer of them is not a second one.
     planned = run.rows.held_out_ids[: plan.verdict_rows(challenger)]
     comparison = digest([behaviour(program) for program, _ in entrants], planned, run.epoch)
-    originals = list(dict.fromkeys(row_id.partition(":")[0] for row_id in row_ids))  # of perturbed rows too
+    originals = list(dict.fromkeys(map(original_id, row_ids)))
     look = record_look(run.home, run.id, comparison, originals) if is_new else 0
     pairs = await _run_pairs(run, state, entrants, len(row_ids))
     scores = Scores(run.rows, pairs, *unit_scale(run.evidence.observations + [o for pair in pairs for o in pair]))

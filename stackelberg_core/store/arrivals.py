@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import polars as pl
 
+from stackelberg_core.datasets.rows import KEY
 from stackelberg_core.store.home import Home
 from stackelberg_core.store.tables import RunTables, read_table
 
@@ -16,3 +17,9 @@ def note_arrivals(home: Home, name: str, row_ids: pl.Series) -> pl.DataFrame:
     if new.height:
         RunTables(home, f"{name}-data").write("arrivals", uuid.uuid4().hex[:12], new.with_columns(name=pl.lit(name)))
     return pl.concat([known, new])
+
+
+def newest_first(table: pl.DataFrame, arrivals: pl.DataFrame) -> pl.DataFrame:
+    """The table's rows with `seen_at`. Those that arrived together stay in the order of their keys."""
+    dated = table.join(arrivals.group_by("row_id").min(), left_on=KEY, right_on="row_id")
+    return dated.sort("seen_at", KEY, descending=[True, False])
