@@ -83,9 +83,9 @@ def _last_measured(home: Home, name: str, champion: Champion) -> tuple[datetime,
     won_it = run["run_id"] == champion.run_id and run["verdict"] != "unchanged"
     scores = read_table(home, "rollouts", run["run_id"]).filter(split="held_out", challenger=won_it)
     labels = read_table(home, "rows", run["run_id"]).select("row_id", "expected")
-    return run["finished_at"], scores.drop_nulls("score").filter(~pl.col("row_id").str.contains(":")).join(
-        labels, "row_id"
-    )
+    # A row where the program was at fault counts as the worst score, as it does today.
+    counted = scores.drop_nulls("signal").with_columns(pl.col("score").fill_null(pl.min("score").clip(None, 0)))
+    return run["finished_at"], counted.filter(~pl.col("row_id").str.contains(":")).join(labels, "row_id")
 
 
 def _compare(scored: Sequence[tuple[Row, float]], earlier: Mapping[str, float], known: set[str]) -> tuple[Check, ...]:

@@ -1,5 +1,7 @@
 """Searching again from the champion, and checking it for drift."""
 
+import re
+
 import pytest
 from shop import HARD, INSTRUCTION, KINDS, answer, rows, rule, shown_instruction
 
@@ -105,3 +107,12 @@ async def test_the_specs_constraints_still_bind(night):
     modules = {"shelve": {"instruction": INSTRUCTION, "constraints": {"forbid": ["glassware"]}}}
     result, promoted = await night(modules=modules)
     assert (result.challenger_gain.mean < 0, promoted) == (True, False)
+
+
+async def test_rows_that_were_always_refused_are_no_drift(night, check, shop):
+    refusal = {"text": "", "finish": "content_filter"}
+    shop.models["task"] = lambda body: refusal if re.search("of (books|shoes|toys)", str(body)) else answer(body)
+    result, promoted = await night(data_rows=rows(480), budget={"calls": 900})
+    health = await check(data_rows=rows(720), budget={"calls": 900})
+    assert (promoted, health.drifted) == (True, set())
+    assert health.checks[-1].before == pytest.approx(result.best.score)
