@@ -19,10 +19,10 @@ def run(
     """Answer one input, or a file of them."""
     import asyncio
 
-    from stackelberg_core.datasets.reading import read_table
-    from stackelberg_core.datasets.rows import LINE
+    from stackelberg_core.datasets.rows import LINE, rows_of
     from stackelberg_core.program.predict import predict
     from stackelberg_core.program.trace import Trace
+    from stackelberg_core.search.intake import read_source
     from stackelberg_core.search.loading import load_program
     from stackelberg_core.store.audited import audited_gateway
     from stackelberg_core.store.export import write_csv
@@ -35,8 +35,8 @@ def run(
     if data and csv and location(data) == location(csv):
         raise UserError("--csv would overwrite --data. Name another file.")
     if data:
-        table = read_table(data, columns, [*filter(None, [loaded.group])])
-        lines, rows = table[LINE].to_list(), table.drop(LINE).to_dicts()
+        table = read_source(loaded, data, (columns, [*filter(None, [loaded.group])]))
+        lines, rows = table[LINE].to_list(), rows_of(table.drop(LINE))
     else:
         lines, rows = [1], [_typed_row(typed, columns)]
 

@@ -2,9 +2,11 @@
 
 import io
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, BinaryIO
 
 import fsspec
 import polars as pl
@@ -18,20 +20,37 @@ from stackelberg_core.errors import UserError
 
 MAX_FILE_BYTES = 2**30
 MAX_CELL_CHARACTERS = 4_000_000
+_BUFFER_BYTES = 2**20
 _DELIMITED, _JSON, _PARQUET = (".csv", ".tsv", ".txt"), (".json", ".jsonl", ".ndjson"), (".parquet",)
 _WORKBOOK = ".xlsx", ".xlsm"
 
 
-def read_bytes(path: str) -> bytes:
+@contextmanager
+def _reading(path: str) -> Iterator[None]:
     try:
-        filesystem, inner = fsspec.core.url_to_fs(path, use_listings_cache=False)
-        if filesystem.size(inner) > MAX_FILE_BYTES:
-            raise UserError(f"{path} is over the limit of {MAX_FILE_BYTES // 2**30} GiB. Use a sample of its rows.")
-        return bytes(filesystem.cat_file(inner))
+        yield
     except FileNotFoundError:
         raise UserError(f"There is no file {path}. In a spec, a path is taken from the spec's folder.") from None
     except Exception as error:  # each filesystem has its own
         raise (error if isinstance(error, UserError) else UserError(f"Cannot read {path}: {error}")) from None
+
+
+def _check_size(size: int, path: str) -> None:
+    if size > MAX_FILE_BYTES:
+        raise UserError(f"{path} is over the limit of {MAX_FILE_BYTES // 2**30} GiB. Use a sample of its rows.")
+
+
+def read_bytes(path: str) -> bytes:
+    with _reading(path):
+        filesystem, inner = fsspec.core.url_to_fs(path, use_listings_cache=False)
+        _check_size(filesystem.size(inner), path)
+        return bytes(filesystem.cat_file(inner))
+
+
+def opened(path: str) -> BinaryIO:
+    with _reading(path):
+        filesystem, inner = fsspec.core.url_to_fs(path, use_listings_cache=False)
+        return io.BufferedReader(filesystem.open(inner), _BUFFER_BYTES)
 
 
 def decode(content: bytes, where: str) -> str:
@@ -117,6 +136,30 @@ def from_records(
 
 def _first_spelling(key: str, known: Iterable[str], record: Mapping[str, Any]) -> str:
     return next((name for name in known if fold(name) == fold(key) and name not in record), key)
+
+
+def stream_records(stream: BinaryIO, where: str) -> Iterator[tuple[int, Any]]:
+    """JSON Lines are parsed only as far as they are asked for. Any other JSON is read whole."""
+    if PurePosixPath(where).suffix.lower() not in _JSON:
+        raise UserError(
+            f"{where} is no JSON file. Name one that ends in {', '.join(_JSON)}, and unpack an archive first."
+        )
+    given = 0
+    with _reading(where):
+        with suppress(ValueError, RecursionError):  # the careful reader will name the cause
+            for line, content in enumerate(iter(lambda: stream.readline(MAX_FILE_BYTES), b""), 1):
+                if content.isspace():
+                    continue
+                if not isinstance(record := json.loads(content, parse_float=_Number), dict) or len(record) == 1:
+                    break
+                given += 1
+                yield line, record
+            else:
+                return
+        _check_size(stream.seek(0, io.SEEK_END), where)
+        stream.seek(0)
+        text = decode(stream.read(), where)
+    yield from islice(_json_records(text, where), given, None)
 
 
 def _json_records(text: str, where: str) -> Iterable[tuple[int, Any]]:

@@ -11,6 +11,7 @@ from stackelberg_core.hashing import digest
 Row = Mapping[str, str]
 LINE = "__line"  # where each row stands in its file, for messages
 KEY, SOURCE, HELD_OUT = "__key", "__source", "__held_out"
+_BUFFERED_ROWS = 32
 
 
 def fold(name: str) -> str:
@@ -41,6 +42,13 @@ def match_columns(found: Sequence[str], needed: Sequence[str], optional: Iterabl
         if not matches and name in needed:
             raise UserError(f"{where} has no column {name!r}, which the spec needs. " + did_you_mean(name, found))
     return spelling
+
+
+def rows_of(table: Any) -> list[dict[str, str]]:
+    """A polars frame's rows. Equal cells share their memory, as the many rows of one long context must."""
+    cells: dict[str, str] = {}
+    rows = table.iter_rows(named=True, buffer_size=_BUFFERED_ROWS)
+    return [{name: cells.setdefault(text, text) for name, text in row.items()} for row in rows]
 
 
 def records_of(rows: Any) -> list[Any]:

@@ -13,7 +13,7 @@ from stackelberg_core.datasets.rows import HELD_OUT, KEY, LINE, SOURCE, fold
 from stackelberg_core.errors import UserError
 
 _FEWEST_ROWS = 4
-_SLICE = 50_000
+_SLICE_ROWS, _SLICE_BYTES = 50_000, 2**24
 _NUMBER = "__number"
 
 
@@ -65,8 +65,10 @@ def refuse_too_few(rows: pl.DataFrame, where: str, needs: Needs) -> None:
 
 def with_keys(table: pl.DataFrame, needs: Needs) -> pl.DataFrame:
     """`input_key` and `source_key` of every row."""
+    size = sum(int(table[column].str.len_bytes().cast(pl.Int64).sum()) for column in needs.inputs)
+    step = max(1, min(_SLICE_ROWS, _SLICE_BYTES * table.height // max(size, 1)))
     with ThreadPoolExecutor(2) as threads:  # polars prepares one slice while Python hashes another
-        keys = threads.map(lambda rows: _digests(rows, sorted(needs.inputs), "[[{}]]"), table.iter_slices(_SLICE))
+        keys = threads.map(lambda rows: _digests(rows, sorted(needs.inputs), "[[{}]]"), table.iter_slices(step))
         table = table.with_columns(pl.concat(keys).alias(KEY))
     if not needs.group:
         return table.with_columns(pl.col(KEY).alias(SOURCE))

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from stackelberg_core.metrics.subsequences import common_length
+
 
 class Score(NamedTuple):
     value: float
@@ -56,18 +58,11 @@ def token_f1(answer: str, expected: str) -> Score:
 
 
 def rouge_l(answer: str, expected: str) -> Score:
-    """The F1 of the longest common subsequence of words, found with Hyyrö's bit-parallel method."""
+    """The F1 of the longest common subsequence of words."""
     given, wanted = words(answer), words(expected)
     if not wanted:
         return exact_match(answer, expected)
-    places: dict[str, int] = {}
-    for index, word in enumerate(wanted):
-        places[word] = places.get(word, 0) | 1 << index
-    unmatched = everything = (1 << len(wanted)) - 1
-    for word in given:
-        matches = unmatched & places.get(word, 0)
-        unmatched = ((unmatched + matches) | (unmatched - matches)) & everything
-    return Score(2 * (len(wanted) - unmatched.bit_count()) / (len(given) + len(wanted)))
+    return Score(2 * common_length(given, wanted) / (len(given) + len(wanted)))
 
 
 def last_number(text: str) -> float | None:

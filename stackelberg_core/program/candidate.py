@@ -8,19 +8,24 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from stackelberg_core.blocking import run_blocking
-from stackelberg_core.datasets.rows import Row, input_key, records_of
+from stackelberg_core.datasets.formats.format import ANSWERS
+from stackelberg_core.datasets.formats.registry import Benchmark
+from stackelberg_core.datasets.rows import Row, fold, input_key, records_of
 from stackelberg_core.errors import did_you_mean
 from stackelberg_core.functions import is_function, name_of
 from stackelberg_core.hashing import seed_of
-from stackelberg_core.metrics.names import MetricName
+from stackelberg_core.metrics.formats.mtbench101 import TURNS
+from stackelberg_core.metrics.names import OF_BENCHMARKS, MetricName
 from stackelberg_core.models.config import ModelConfig
 from stackelberg_core.models.defaults import DEFAULT_EMBEDDER, DEFAULT_MODEL
+from stackelberg_core.program.defaults import with_benchmark_defaults
 from stackelberg_core.program.filters import Filter
 from stackelberg_core.program.graph import Graph
 from stackelberg_core.program.module import Module
 from stackelberg_core.settings import Settings
 
 ModuleName = Annotated[str, Field(pattern=r"^[^\W\d][\w-]{0,63}$")]
+_BY_NAME_TOO = BeforeValidator(lambda given: given, json_schema_input_type=Benchmark | str | None)
 
 
 class Task(Settings):
@@ -28,6 +33,8 @@ class Task(Settings):
 
     name: str = Field("program", pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")
     """Names the runs and the registered model."""
+    benchmark: Annotated[Benchmark | None, _BY_NAME_TOO] = None
+    """A published format, such as `longbench/hotpotqa`. It sets defaults for modules, metric, target and group."""
     target: str = "answer"
     """The column that holds the right answer."""
     group: str | None = None
@@ -42,6 +49,17 @@ class Task(Settings):
     """Applied in order to what the program returns."""
     models: dict[str, ModelConfig] = Field({"task": ModelConfig(id=DEFAULT_MODEL)})
     """`task` runs the modules. `reflection`, `judge` and `embedding` have roles; modules may name any other."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_benchmark(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("benchmark") is None:
+            return given
+        return with_benchmark_defaults(given, has_modules="modules" in cls.model_fields)
+
+    @property
+    def holds_dialogues(self) -> bool:
+        return bool(self.benchmark and self.benchmark.is_dialogue)
 
     def language_models(self) -> dict[str, ModelConfig]:
         """Every model by name, with the roles that the spec leaves out filled in."""
@@ -96,6 +114,17 @@ class SystemCandidate(Task):
                     )
         if self.target.strip().casefold() in (column.casefold() for column in self.graph.columns):
             raise ValueError(f"the program reads the target column {self.target!r}, which gives the answer away.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_benchmark(self) -> Self:
+        own = self.benchmark and self.benchmark.format.metric
+        for metric in {self.metric if self.metric != own else None, *(m.metric for m in self.modules.values())}:
+            if metric in OF_BENCHMARKS:
+                raise ValueError(f"the metric {metric!r} is set by a benchmark, for the whole program. Remove it.")
+        for column in self.graph.columns if self.benchmark else ():
+            if fold(column) in (ANSWERS, TURNS):
+                raise ValueError(f"the program reads the column {column!r}, which gives the answer away.")
         return self
 
     @property

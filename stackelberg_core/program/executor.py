@@ -9,8 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from stackelberg_core.datasets.rows import SOURCE, Row, source_key
+from stackelberg_core.datasets.rows import SOURCE, Row, as_text, fold, source_key
 from stackelberg_core.functions import load_function
+from stackelberg_core.metrics.formats.mtbench101 import TURNS, Turn, rated_turns
 from stackelberg_core.models.gateway import Gateway
 from stackelberg_core.models.protocol import Message, Reply
 from stackelberg_core.program.candidate import SystemCandidate
@@ -18,7 +19,7 @@ from stackelberg_core.program.filters import filtered
 from stackelberg_core.program.module import Demo, Module
 from stackelberg_core.program.nearest import DemoPicker
 from stackelberg_core.program.own_code import ROW_FAILURES, Asker, Call
-from stackelberg_core.program.trace import RefusalError, Step, Trace
+from stackelberg_core.program.trace import RefusalError, Step, Trace, module_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -27,8 +28,8 @@ _ROWS_IN_FLIGHT = 4096
 _THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)|\A.*?</think>", re.DOTALL)
 
 
-def without_thoughts(text: str) -> str:
-    return (_THOUGHTS.sub("", text, count=1) if "think>" in text else text).strip()
+def without_thoughts(text: str, padding: str | None = None) -> str:
+    return (_THOUGHTS.sub("", text, count=1) if "think>" in text else text).strip(padding)
 
 
 class Executor:
@@ -41,7 +42,17 @@ class Executor:
         source = row.get(SOURCE) or source_key(row, program.graph.columns, program.group)
 
         asker = _Asker(program, source, purpose, self._gateway, self._picker(program.embedding_model))
-        if program.executor:
+        if not (program.holds_dialogues and TURNS in row):
+            return await self._answer(row, asker, whole=whole)
+
+        def answer_turn(turn: Turn) -> Awaitable[Trace]:
+            said = {column: turn.message if fold(column) == "input" else text for column, text in row.items()}
+            return self._answer(said, replace(asker, history=turn.history), whole=whole)
+
+        return _joined(await gather(answer_turn, rated_turns(row)))
+
+    async def _answer(self, row: Row, asker: "_Asker", *, whole: bool) -> Trace:
+        if (program := asker.program).executor:
             trace = await Call(program, row, asker).run(self._function(program.executor, "executor"))
         else:
             trace = await _follow_graph(program, row, asker, whole=whole)
@@ -56,6 +67,7 @@ class _Asker:
     purpose: str
     gateway: Gateway
     picker: DemoPicker
+    history: tuple[Message, ...] = ()  # a dialogue's earlier turns
 
     async def demos(self, name: str, message: str) -> Sequence[Demo]:
         return await self.picker.pick(self.program.modules[name], message, self.source)
@@ -64,9 +76,21 @@ class _Asker:
         module = self.program.modules[name]
         request = module.request(message, await self.demos(name, message))
         request = replace(request, messages=tuple(messages)) if messages else request
+        if self.history:
+            request = replace(request, messages=(*request.messages[:-1], *self.history, request.messages[-1]))
         if (reply := await self.gateway.complete(module.model, request, self.purpose, name)).refused:
             raise RefusalError
-        return _step(module, reply)
+        benchmark = self.program.benchmark
+        return _step(module, reply, "\n" if benchmark and benchmark.setup.keeps_indentation else None)
+
+
+def _joined(turns: Sequence[Trace]) -> Trace:
+    """A dialogue's answer is the JSON list of its replies. A turn that failed spoils it."""
+    failed = next((turn for turn in turns if turn.answer is None), None)
+    trace = replace(failed, steps={}) if failed else Trace(answer=as_text([turn.answer for turn in turns]))
+    for name, step in (item for turn in turns for item in turn.steps.items()):
+        trace.add(module_of(name), step)
+    return trace
 
 
 async def _follow_graph(program: SystemCandidate, row: Row, asker: Asker, *, whole: bool) -> Trace:
@@ -90,8 +114,8 @@ async def _follow_graph(program: SystemCandidate, row: Row, asker: Asker, *, who
     return trace
 
 
-def _step(module: Module, reply: Reply) -> Step:
-    text = reply.text if module.choices and reply.text in module.choices else without_thoughts(reply.text)
+def _step(module: Module, reply: Reply, padding: str | None) -> Step:
+    text = reply.text if module.choices and reply.text in module.choices else without_thoughts(reply.text, padding)
     if reply.logprobs and module.calibration:
         bias = [module.calibration.get(choice, 0.0) for choice in module.choices]
         text = module.choices[int(np.add(reply.logprobs, bias).argmax())]

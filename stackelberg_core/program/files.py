@@ -35,6 +35,8 @@ def program_files(program: SystemCandidate) -> dict[str, bytes]:
         others = [{"share": part.share, "modules": _saved(part.modules)} for part in mixture.others]
         content["mixture"] = {"seed": mixture.seed, "others": others}
     content["models"] = {name: model.model_dump(mode="json") for name, model in program.models.items()}
+    if program.benchmark:
+        content |= {"benchmark": program.benchmark.model_dump(mode="json"), "group": program.group}
     if program.uses_embeddings:
         content["models"].setdefault("embedding", {"id": program.embedding_model})
     content = {"format": FORMAT, "name": program.name, "target": program.target, "metric": program.metric} | content

@@ -59,7 +59,7 @@ class Champion:
 
 
 def _scoring(spec: Spec) -> dict[str, object]:
-    return {"metric": spec.metric, "target": spec.target, "group": spec.group}
+    return {"metric": spec.metric, "target": spec.target, "group": spec.group, "benchmark": spec.benchmark}
 
 
 def find_champion(home: Home, name: str) -> Champion | None:

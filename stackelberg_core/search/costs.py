@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from stackelberg_core.datasets.rows import Row
-from stackelberg_core.metrics.names import JUDGE, JUDGED
+from stackelberg_core.metrics.formats.mtbench101 import rated_turns
+from stackelberg_core.metrics.names import JUDGE, JUDGED, TURN_JUDGE
 from stackelberg_core.models.budget import Usage
 from stackelberg_core.models.gateway import Call
 from stackelberg_core.models.prices import cost_usd
@@ -19,6 +20,7 @@ from stackelberg_core.search.state import SearchState
 
 _SAMPLE_ROWS = 200
 _TEMPLATE_TOKENS = 15
+_REASONS_TOKENS = 150
 _WRITING_EFFORT = 4  # a written token takes about this many times as long as a read one
 _FIRST_SECONDS, _FIRST_WORK = 2.0, 1000.0  # a guess at the speed, which the first calls outweigh
 _FIRST_REFLECTION_SECONDS = 8.0
@@ -46,7 +48,10 @@ class Costs:
             [o.trace for o in seen[-_SAMPLE_ROWS * 5 :] if o.trace.answer is not None] if baseline.executor else []
         )
         times = Counter(module_of(key) for trace in answered for key in trace.steps)
-        self._times = {name: (times[name] + 0.1) / len(answered) if answered else 1.0 for name in baseline.modules}
+        turns = fmean(len(rated_turns(row)) for row in rows[:_SAMPLE_ROWS]) if baseline.holds_dialogues else 1.0
+        self._times = {name: (times[name] + 0.1) / len(answered) if answered else turns for name in baseline.modules}
+        self._judgements: float = turns if baseline.metric == TURN_JUDGE else 1
+        self._judge_writes = _REASONS_TOKENS if baseline.metric == TURN_JUDGE else 10
         self._writes, self._reads = {}, {}
         for name in baseline.graph.players:
             module, past = baseline.modules[name], self._past[name]
@@ -71,8 +76,9 @@ class Costs:
         own = self._reads[name] + _nearest_tokens(module)
         work = own + self._writes[name] * (1 if module.choices else _WRITING_EFFORT)
         usage = self._call(module.model, own + _shared_tokens(module), self._writes[name]) * self._times[name]
-        if judged := (program.metric in JUDGED and name == program.graph.output) + (module.metric in JUDGED):
-            usage += self._like_past(JUDGE, sum(self._reads.values()) + 100, 10) * judged
+        of_answer = self._judgements * (program.metric in JUDGED and name == program.graph.output)
+        if judged := of_answer + (module.metric in JUDGED):
+            usage += self._like_past(JUDGE, sum(self._reads.values()) + 100, self._judge_writes) * judged
         return usage + Usage(seconds=self.rate * work * self._times[name])
 
     def setup(self, program: SystemCandidate) -> Usage:

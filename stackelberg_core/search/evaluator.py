@@ -23,6 +23,11 @@ class Rollout:
     at_fault: bool = False
 
 
+def scorer_of(program: SystemCandidate) -> Scorer:
+    benchmark = program.benchmark.score if program.benchmark else None
+    return Scorer(program.metric, program.target, program.graph.columns, benchmark)
+
+
 class BaseEvaluator(ABC):
     """Implement `evaluate`. Calls made through `rollout` or `gateway` are cached and count against the budget."""
 
@@ -32,7 +37,7 @@ class BaseEvaluator(ABC):
 
     def attach(self, program: SystemCandidate, gateway: Gateway) -> None:
         self.gateway, self._executor = gateway, Executor(gateway)
-        self.scorer = Scorer(program.metric, program.target, program.graph.columns)
+        self.scorer = scorer_of(program)
 
     @abstractmethod
     async def evaluate(self, candidate: SystemCandidate, data: Sequence[Row]) -> list[Rollout]:

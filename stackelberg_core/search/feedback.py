@@ -115,9 +115,10 @@ def pick_failures(
 
 def as_case(program: SystemCandidate, module: str, row: Row, failure: Failure) -> Case:
     trace, is_judged_alone = failure.observation.trace, bool(program.modules[module].metric)
+    is_every_reply = program.holds_dialogues and module == program.graph.output
     return Case(
         input=trace.message(module, program.modules[module], row),
-        output=trace.steps[module].output,
+        output=(is_every_reply and trace.answer) or trace.steps[module].output,
         answer=trace.steps[module].output if is_judged_alone else trace.answer or "",
         expected=row.get(module, "") if is_judged_alone and module != program.graph.output else row[program.target],
         feedback=failure.observation.feedback or trace.error or "",

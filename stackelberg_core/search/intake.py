@@ -1,17 +1,19 @@
 """The ingest and validate stages: from a spec's files to checked and split rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import polars as pl
 
 from stackelberg_core.datasets.checking import check_table
+from stackelberg_core.datasets.formats.table import GENERATED, BenchmarkReader
 from stackelberg_core.datasets.reading import parse_table, read_bytes
-from stackelberg_core.datasets.rows import HELD_OUT, KEY, Row
+from stackelberg_core.datasets.rows import HELD_OUT, KEY, Row, rows_of
 from stackelberg_core.datasets.splits import Part, split
 from stackelberg_core.errors import UserError
 from stackelberg_core.functions import is_function
+from stackelberg_core.program.candidate import SystemCandidate
 from stackelberg_core.search.adversary import AS_GIVEN, Adversary
 from stackelberg_core.search.spec import Spec, needs_of
 
@@ -38,7 +40,7 @@ class Rows:
             sides = adversary.rows(MOST_SEARCH_ROWS, held_out=False), adversary.rows(MOST_HELD_OUT_ROWS, held_out=True)
             return cls(*sides, adversary.shares)
         search, held_out = (
-            table[(table[HELD_OUT] == sealed).arg_true().head(most)].drop(HELD_OUT).to_dicts()
+            rows_of(table[(table[HELD_OUT] == sealed).arg_true().head(most)].drop(HELD_OUT))
             for sealed, most in ((False, MOST_SEARCH_ROWS), (True, MOST_HELD_OUT_ROWS))
         )
         return cls([*search], [*held_out], {AS_GIVEN: 1.0})
@@ -52,10 +54,34 @@ class Rows:
         return [row[KEY] for row in self.held_out]
 
 
+def makes_own_rows(program: SystemCandidate) -> bool:
+    return bool(program.benchmark and program.benchmark.format.generate)
+
+
+def sources_of(spec: Spec) -> dict[str, str]:
+    """Each split's path."""
+    if not spec.data_files and not makes_own_rows(spec):
+        example = "FILE`, with the benchmark's published file" if spec.benchmark else "rows.csv`"
+        raise UserError(f"The spec names no rows. Add a line such as `data: {example}.")
+    return spec.data_files or {"train": GENERATED}
+
+
 def fetch_files(spec: Spec) -> dict[str, DataFile]:
-    if not spec.data_files:
-        raise UserError("The spec names no rows. Add a line such as `data: rows.csv`.")
-    return {name: DataFile(path, read_bytes(path)) for name, path in spec.data_files.items()}
+    paths = sources_of(spec)
+    return {name: DataFile(path, read_bytes(path) if spec.data_files else b"") for name, path in paths.items()}
+
+
+def read_source(
+    program: SystemCandidate,
+    path: str,
+    columns: tuple[Sequence[str], Sequence[str]],
+    content: bytes | None = None,
+    limit: int | None = None,
+) -> pl.DataFrame:
+    """In the format of the program's benchmark, if it has one. `columns` are the needed and the optional ones."""
+    if program.benchmark:
+        return BenchmarkReader(program.benchmark, program.models["task"], *columns).read(path, content, limit)
+    return parse_table(read_bytes(path) if content is None else content, path, *columns)[:limit]
 
 
 def columns_of(spec: Spec) -> tuple[list[str], list[str]]:
@@ -67,7 +93,7 @@ def columns_of(spec: Spec) -> tuple[list[str], list[str]]:
 
 
 def read_parts(spec: Spec, files: Mapping[str, DataFile]) -> dict[str, Part]:
-    return {name: Part(f.path, parse_table(f.content, f.path, *columns_of(spec))) for name, f in files.items()}
+    return {name: Part(f.path, read_source(spec, f.path, columns_of(spec), f.content)) for name, f in files.items()}
 
 
 def check_parts(spec: Spec, parts: Mapping[str, Part]) -> dict[str, Part]:

@@ -16,12 +16,14 @@ VERDICT_SHARE = 0.2
 _FEWEST_ROLLOUTS, _FEWEST_REFLECTIONS = 30, 2
 _MOST_ROLLOUTS_A_ROW, _MOST_ROLLOUTS = 16, 60_000
 _FEWEST_ROUNDS, _MOST_ROUNDS = 2, 8
+_TURNS_A_DIALOGUE = 3
 
 
 def effective_budget(spec: Spec, rows: int) -> Budget:
     """The spec's budget, and a limit on calls past which these rows have nothing more to teach."""
     rollouts = min(max(rows, 60) * _MOST_ROLLOUTS_A_ROW, _MOST_ROLLOUTS)
     useful = rollouts * (len(spec.graph.players) + (spec.metric in JUDGED))
+    useful *= _TURNS_A_DIALOGUE if spec.holds_dialogues else 1
     return spec.budget.model_copy(update={"calls": min(spec.budget.calls or useful, useful)})
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from stackelberg_core.datasets.rows import HELD_OUT, LINE, SOURCE
+from stackelberg_core.datasets.rows import HELD_OUT, LINE, SOURCE, rows_of
 from stackelberg_core.datasets.splits import Part
-from stackelberg_core.metrics.scorer import Scorer
 from stackelberg_core.models.budget import Usage
 from stackelberg_core.models.prices import cost_usd
 from stackelberg_core.payoff.interval import smallest_gain
 from stackelberg_core.search.adversary import move_of
 from stackelberg_core.search.costs import Costs
+from stackelberg_core.search.evaluator import scorer_of
 from stackelberg_core.search.intake import DataFile, Rows, check_parts, read_parts, split_parts
 from stackelberg_core.search.interests import OwnScorers
 from stackelberg_core.search.plan import Plan, effective_budget
@@ -35,7 +35,7 @@ class Preview:
         return sum(part.table.height for part in self.parts.values())
 
     def data(self) -> list[dict[str, str]]:
-        return [row for part in self.parts.values() for row in part.table.drop(LINE).to_dicts()]
+        return [row for part in self.parts.values() for row in rows_of(part.table.drop(LINE))]
 
 
 async def preview(spec: Spec, files: Mapping[str, DataFile]) -> Preview:
@@ -45,7 +45,7 @@ async def preview(spec: Spec, files: Mapping[str, DataFile]) -> Preview:
     budget = effective_budget(spec, len(rows.search) + len(rows.held_out)).model_copy(update={"minutes": None})
     plan = Plan(budget, Costs(program, rows.search, (), SearchState()), program, len(rows.held_out), len(rows.shares))
     plan.check_affordable(spec)
-    await Scorer(spec.metric, spec.target, spec.graph.columns).check(rows.search[0])
+    await scorer_of(program).check(rows.search[0])
     await OwnScorers(program).check(rows.search[0])
     checked, held_out = rows.held_out[: plan.verdict_rows(program)], int(table[HELD_OUT].sum())
     return Preview(

@@ -101,8 +101,8 @@ class Space:
 
     @cached_property
     def _answering(self) -> set[str]:
-        if self.baseline.metric == RUBRIC:
-            return set()  # its target is a requirement, and no answer
+        if self.baseline.metric == RUBRIC or self.baseline.holds_dialogues:
+            return set()  # the target is a requirement or a list of replies, and no answer
         if not self.baseline.executor:
             return {self.baseline.graph.output}
         traces = [seen.trace for seen in self.observations if seen.trace.answer is not None]

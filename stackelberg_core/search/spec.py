@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar, overload
 
 import yaml
 from pydantic import ConfigDict, Discriminator, Field, Tag, ValidationError, field_validator, model_validator
@@ -128,8 +128,13 @@ Data = Annotated[
 ]
 
 
+def _modules_or_benchmark(schema: dict[str, Any]) -> None:
+    schema["required"].remove("modules")
+    schema["anyOf"] = [{"required": ["modules"]}, {"required": ["benchmark"]}]
+
+
 class Spec(SystemCandidate, OptimizerConfig):
-    model_config = ConfigDict(title="Stackelberg spec")
+    model_config = ConfigDict(title="Stackelberg spec", json_schema_extra=_modules_or_benchmark)
 
     data: Data | None = None
     """A file, or one for each split. A path is taken from the spec's folder; `s3://` works too."""
@@ -150,6 +155,8 @@ class Spec(SystemCandidate, OptimizerConfig):
             raise ValueError("mixture is for saved programs: the search starts from one program. Remove it.")
         if self.robust and (column := self.robust.column) and fold(column) not in map(fold, self.graph.columns):
             raise ValueError(f"robust.column: no template reads {column!r}. {did_you_mean(column, self.graph.columns)}")
+        if self.holds_dialogues and self.robust and self.robust.perturb:
+            raise ValueError("robust.perturb does not apply to dialogues, whose turns are fixed. Remove it.")
         return self
 
     @property
@@ -186,8 +193,15 @@ def needs_of(program: SystemCandidate) -> Needs:
     return Needs(program.graph.columns, program.target, program.group, choices, program.metric)
 
 
-def load_spec(path: str | Path, home: str | Path | None = None) -> Spec:
-    """Reads a YAML spec, and makes its paths absolute."""
+Kind = TypeVar("Kind", bound=Spec)
+
+
+@overload
+def load_spec(path: str | Path, home: str | Path | None = None) -> Spec: ...
+@overload
+def load_spec(path: str | Path, home: str | Path | None = None, kind: type[Kind] = ...) -> Kind: ...
+def load_spec(path: str | Path, home: str | Path | None = None, kind: type[Spec] = Spec) -> Spec:
+    """Reads a YAML spec as `kind`, and makes its paths absolute."""
     content = read_bytes(str(path))
     if len(content) > MAX_SPEC_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_SPEC_BYTES // 2**20} MiB for a spec.")
@@ -195,7 +209,7 @@ def load_spec(path: str | Path, home: str | Path | None = None) -> Spec:
         given = yaml.load(decode(content, str(path)), _TextLoader)
         if not isinstance(given, dict):
             raise UserError(f"{path} is not a spec. `stackelberg init DATA` writes one to start from.")
-        spec = Spec.model_validate(given | {"modules": with_registered_prompts(given.get("modules"), home)})
+        spec = kind.model_validate(given | {"modules": with_registered_prompts(given.get("modules"), home)})
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where, problem = (f"{path}, line {mark.line + 1}", error.problem) if mark else (path, error)  # type: ignore[attr-defined]

@@ -1,0 +1,1 @@
+"""Published benchmarks: their files, their tasks, and a module to start from."""
