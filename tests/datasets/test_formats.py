@@ -105,6 +105,7 @@ def test_files_as_people_save_them(spec_of, content):
         ("longbench/qasper", [longbench("qasper", answers=[None])], "row 1: 'answer' is empty"),
         ("longbench/qasper", as_lines([longbench("qasper")]) + '\n{"input": ', "line 3: not valid JSON"),
         ("longbench/qasper", json.dumps(longbench("qasper", context="\ud83d")), "row 1: context"),
+        ("longbench/qasper", [longbench("qasper", context=" ")], "row 1: context"),
         ("longbench/qasper", "[1]", "row 1: expected an object"),
         ("longbench/qasper", "\n", "has no rows"),
         ("infinitebench/code_run", [infinitebench("")], "'Ann' is not of this task's kind"),

@@ -19,6 +19,7 @@ QUESTION_NUMBER = "question_number"  # where one record of the file gives many r
 ASK, CONTEXT_ALONE = "{context}\n\n{input}", "{context}"
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True)]
+Passage = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Cell = Annotated[str, BeforeValidator(as_text)]
 Cells = Annotated[list[Cell], BeforeValidator(lambda v: v if isinstance(v, list) else [v]), Field(min_length=1)]
 Cases = Iterator[dict[str, str]]
@@ -71,6 +72,6 @@ def document_id(text: str) -> str:
 
 
 def answer_columns(references: Sequence[str], options: Sequence[str] = (), shown: str = "") -> dict[str, str]:
-    """`answer` is a reply that earns full marks, for demos, reflection and other metrics."""
+    """`answer` is one right reply, for demos, reflection and other metrics."""
     lists = {ANSWERS: references, OPTIONS: options}
     return {ANSWER: shown or references[0]} | {name: json.dumps(v, ensure_ascii=False) for name, v in lists.items()}

@@ -15,8 +15,8 @@ from stackelberg_core.datasets.formats.format import (
     Cell,
     Cells,
     Format,
+    Passage,
     Record,
-    Text,
     answer_columns,
     document_id,
 )
@@ -66,7 +66,7 @@ _SCRIPT_OPENING = 2000  # characters
 
 
 class _Sample(Record):
-    context: Text = Field(validation_alias=AliasChoices("context", "content"))
+    context: Passage = Field(validation_alias=AliasChoices("context", "content"))
     input: Cell = ""
     answer: Cells
     options: list[Cell] | None = None

@@ -12,8 +12,8 @@ from stackelberg_core.datasets.formats.format import (
     Cell,
     Cells,
     Format,
+    Passage,
     Record,
-    Text,
     answer_columns,
     document_id,
 )
@@ -67,7 +67,7 @@ _TASKS = {
 
 
 class _Sample(Record):
-    context: Text
+    context: Passage
     input: Cell = ""
     answers: Cells
     all_classes: list[Cell] | None = None

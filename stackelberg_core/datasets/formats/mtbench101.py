@@ -9,6 +9,7 @@ from stackelberg_core.datasets.formats.format import (
     BenchmarkTask,
     Cases,
     Format,
+    Passage,
     Record,
     Text,
     document_id,
@@ -24,7 +25,7 @@ _CHAT = BenchmarkTask(
 
 
 class _Exchange(Record):
-    user: Text
+    user: Passage
     bot: Text
 
 
