@@ -18,8 +18,11 @@ from stackelberg_core.search.spec import load_spec
 from stackelberg_core.settings import explain
 from stackelberg_core.store.home import Home
 from stackelberg_flows.batch import batch
+from stackelberg_flows.distill import distill
 from stackelberg_flows.monitor import monitor
 from stackelberg_flows.optimize import optimize
+from stackelberg_flows.steer import steer
+from stackelberg_flows.train import train
 from stackelberg_tasks.hardware import gpus_of
 
 POOL = "stackelberg"
@@ -31,8 +34,7 @@ def planned(specs: Sequence[str], home: Home) -> list[tuple[Any, dict[str, Any]]
     plans: list[tuple[Any, dict[str, Any]]] = [
         (optimize, {"name": "any", "parameters": shared}),
         (optimize, {"name": "any-gpu", "parameters": shared, "work_queue_name": "gpu"}),
-        (monitor, {"name": "any", "parameters": shared}),
-        (batch, {"name": "any", "parameters": shared}),
+        *((flow, {"name": "any", "parameters": shared}) for flow in (monitor, batch, distill, steer, train)),
     ]
     for path in specs:
         spec, given = load_spec(path), shared | {"spec": path if "://" in path else str(Path(path).resolve())}

@@ -8,7 +8,7 @@ from prefect import flow
 from stackelberg_core.library.briefs import Brief, read_briefs
 from stackelberg_core.library.studio import Drafts, Studio
 from stackelberg_core.store.home import Home
-from stackelberg_tasks.drafting import draft
+from stackelberg_tasks.stage import uncached
 
 
 @flow(name="batch", persist_result=False)
@@ -34,7 +34,7 @@ async def batch(
     async def work(brief: Brief) -> Drafts | str:
         async with slots:
             try:
-                return await draft(studio, brief)
+                return await uncached(studio.draft, brief)
             except Exception as error:  # one row's failure must not lose the others
                 return str(error) or type(error).__name__
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from stackelberg_core.privacy import stay_private
 
 if TYPE_CHECKING:
+    from stackelberg_core.distillation.job import distill as distill
     from stackelberg_core.errors import UserError as UserError
     from stackelberg_core.game.batched import solve_many as solve_many
     from stackelberg_core.game.chain import BackwardInduction as BackwardInduction
@@ -26,6 +27,11 @@ if TYPE_CHECKING:
     from stackelberg_core.search.optimizer import StackelbergOptimizer as StackelbergOptimizer
     from stackelberg_core.search.result import Result as Result
     from stackelberg_core.search.spec import OptimizerConfig as OptimizerConfig
+    from stackelberg_core.selfplay.agent import load_agent as load_agent
+    from stackelberg_core.selfplay.finder import TreeSearch as TreeSearch
+    from stackelberg_core.selfplay.publishing import train as train
+    from stackelberg_core.selfplay.rules import GameState as GameState
+    from stackelberg_core.steering.exports import steer as steer
 
 stay_private()
 
@@ -37,6 +43,7 @@ _HOMES = {
     "Equilibrium": "game.chain",
     "Feedback": "search.feedback",
     "Game": "game.chain",
+    "GameState": "selfplay.rules",
     "Module": "program.module",
     "OptimizerConfig": "search.spec",
     "Result": "search.result",
@@ -44,12 +51,17 @@ _HOMES = {
     "StackelbergEstimator": "integrations.sklearn_estimator",
     "StackelbergOptimizer": "search.optimizer",
     "SystemCandidate": "program.candidate",
+    "TreeSearch": "selfplay.finder",
     "UserError": "errors",
     "default_mutators": "search.mutators",
+    "distill": "distillation.job",
     "from_dspy": "integrations.dspy_programs",
+    "load_agent": "selfplay.agent",
     "load_program": "search.loading",
     "solve": "game.solving",
     "solve_many": "game.batched",
+    "steer": "steering.exports",
+    "train": "selfplay.publishing",
 }
 
 

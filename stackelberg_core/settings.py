@@ -1,11 +1,13 @@
 """The base of everything that users write in a spec."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Annotated, Any, Protocol
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from stackelberg_core.errors import did_you_mean
 
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 _PATTERN_HINTS = {
     "name": "use up to 64 of the letters a to z, digits, dots, dashes and underscores.",
     "[key]": "start a module's name with a letter, and use only letters, digits, dashes and underscores.",
@@ -28,10 +30,14 @@ class Settings(BaseModel):
         return given
 
 
-def explain(error: ValidationError) -> str:
+class _Invalid(Protocol):
+    def errors(self) -> Sequence[Any]: ...
+
+
+def explain(error: _Invalid) -> str:
     """One line per mistake, each naming its field. Values are left out, since one may be a pasted key."""
     lines = []
-    for mistake in error.errors(include_input=False)[:10]:
+    for mistake in error.errors()[:10]:
         field = ".".join(map(str, mistake["loc"]))
         message = mistake["msg"].removeprefix("Value error, ")
         if mistake["type"] == "string_pattern_mismatch":

@@ -14,7 +14,7 @@ from prefect.exceptions import ObjectAlreadyExists
 from stackelberg_core.environment import environment
 from stackelberg_core.errors import UserError
 from stackelberg_core.models.remote import Cluster
-from stackelberg_core.search.spec import Spec
+from stackelberg_core.program.candidate import Task
 
 TEMPORARY_SERVER = "STACKELBERG_TEMPORARY_SERVER"
 
@@ -45,14 +45,18 @@ def dask_cluster(workers: int | str | None) -> Iterator[Cluster | None]:
         yield cluster
 
 
-def gpus_of(spec: Spec) -> list[str]:
+def gpus_of(spec: Task) -> list[str]:
     """Those that the spec's local models would use in this process."""
-    if not (asked := {model.device for model in spec.language_models().values() if model.is_local} - {"cpu"}):
+    return gpus({model.device for model in spec.language_models().values() if model.is_local})
+
+
+def gpus(devices: set[str]) -> list[str]:
+    if not (asked := devices - {"cpu"}):
         return []
     from stackelberg_core.models.local.loading import pick_device
 
-    devices = {str(pick_device()) if device == "auto" else device for device in asked} - {"cpu"}
-    return sorted({"cuda:0" if device == "cuda" else device for device in devices})
+    found = {str(pick_device()) if device == "auto" else device for device in asked} - {"cpu"}
+    return sorted({"cuda:0" if device == "cuda" else device for device in found})
 
 
 @asynccontextmanager

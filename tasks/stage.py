@@ -64,6 +64,21 @@ def stage(function: Callable[..., Any], *, cached: bool = True) -> Callable[...,
     return call
 
 
+@overload
+async def uncached(function: Callable[..., Awaitable[Output]], *arguments: Any, retry: bool = True) -> Output: ...
+@overload
+async def uncached(function: Callable[..., Output], *arguments: Any, retry: bool = True) -> Output: ...
+async def uncached(function: Callable[..., Any], *arguments: Any, retry: bool = True) -> Any:
+    """Runs a stage that keeps its own results as a task."""
+
+    async def work() -> Any:
+        result = function(*arguments)
+        return await result if inspect.isawaitable(result) else result
+
+    options: dict[str, Any] = {"name": function.__name__, "description": function.__doc__, "persist_result": False}
+    return await task(cache_policy=NO_CACHE, **options | (RETRIES if retry else {}))(work)()
+
+
 def _drop_if_cut(file: Path) -> None:
     """Prefect writes a result in place, and would fail for good on one that a crash or a full disk has cut."""
     try:

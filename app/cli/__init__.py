@@ -9,6 +9,7 @@ import typer
 from stackelberg_app.cli import (
     batch,
     deploy,
+    distill,
     evaluate,
     export,
     generate,
@@ -18,8 +19,11 @@ from stackelberg_app.cli import (
     report,
     run,
     search,
+    serve,
     solve,
     sql,
+    steer,
+    train,
     ui,
     validate,
 )
@@ -41,6 +45,8 @@ for module in (
     run,
     report,
     export,
+    distill,
+    serve,
     sql,
     generate,
     batch,
@@ -49,6 +55,8 @@ for module in (
     ui,
     deploy,
     solve,
+    steer,
+    train,
 ):
     app.command()(getattr(module, module.__name__.rpartition(".")[2]))
 

@@ -46,6 +46,7 @@ def evaluate(
     if as_json:
         print_json(
             {"score": found.score, "rows": found.rows, "seconds": found.seconds, "failed": failed, "moves": moves}
+            | {"calls": found.calls}
             | ({"tasks": found.tasks} if found.tasks else {})
         )
     else:
@@ -53,4 +54,4 @@ def evaluate(
         facts |= {f"Move {move}": f"{score:.3f}" for move, score in moves.items()}
         facts |= {f"Task {task}": f"{score:.3f}" for task, score in found.tasks.items() if len(found.tasks) > 1}
         facts["Rows"] = f"{found.rows:,}" + f" ({failed:,} failed)" * bool(failed)
-        print_facts(facts | {"Seconds": f"{found.seconds:.1f}"})
+        print_facts(facts | {"Calls": f"{found.calls:,}", "Seconds": f"{found.seconds:.1f}"})

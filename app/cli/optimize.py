@@ -1,4 +1,3 @@
-import os
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -43,7 +42,7 @@ def run_optimization(
     from stackelberg_app.cli.progress import progress_bar
     from stackelberg_app.prefect_server import prefect_server
     from stackelberg_core.environment import Workers, environment
-    from stackelberg_core.models.in_process import TORCH_THREAD, load_runner
+    from stackelberg_core.models.in_process import warm_up
     from stackelberg_core.report.publishing import Outcome, register, report
     from stackelberg_core.search.checkpoints import finished
     from stackelberg_core.search.orders import Order
@@ -58,12 +57,9 @@ def run_optimization(
 
     def prepare() -> None:
         asyncio.run(preview(loaded, run.files))
-        first = loaded.language_models()[loaded.modules[loaded.graph.order[0]].model]
-        # On a shared server the flow may have to wait for its GPU, and must not fill it before then.
-        if first.is_local and not spread and not os.environ.get("PREFECT_API_URL"):
-            TORCH_THREAD.submit(load_runner, first).exception()  # a failure is reported when the model is called
-        else:
-            import_module("torch")
+        import_module("torch")
+        if not spread:
+            warm_up(loaded.first_model)
 
     # Prefect takes seconds to start, which neither a finished run nor a mistake should wait for.
     if reused := finished(run):

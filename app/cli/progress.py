@@ -1,4 +1,4 @@
-"""The progress of `optimize`: a live bar on a terminal, and a line a round elsewhere."""
+"""Progress: a live bar on a terminal, and a line a stage elsewhere."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,16 +17,23 @@ def _figures(now: Progress) -> str:
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[Progress], None]]:
+    with progress_line() as show:
+        yield lambda now: show(now.stage, now.budget_used, _figures(now))
+
+
+@contextmanager
+def progress_line() -> Iterator[Callable[[str, float, str], None]]:
+    """Call it with the stage, the share that is done, and any figures."""
     console = Console(stderr=True, highlight=False, quiet=logs_are_json())
     columns = bars.TextColumn("{task.description:<28}"), bars.BarColumn(14), bars.TextColumn("{task.fields[figures]}")
     options = {"console": console, "transient": True, "refresh_per_second": 2, "redirect_stdout": False}
     with bars.Progress(*columns, bars.TimeElapsedColumn(), disable=not console.is_terminal, **options) as bar:  # type: ignore[arg-type]
         row, printed = bar.add_task("starting", total=1, figures=""), set()
 
-        def show(now: Progress) -> None:
-            bar.update(row, description=now.stage, completed=min(now.budget_used, 0.999), figures=_figures(now))
-            if not console.is_terminal and now.stage not in printed:
-                printed.add(now.stage)
-                console.print(f"[{now.budget_used:4.0%}] {now.stage} ({_figures(now)})", markup=False, soft_wrap=True)
+        def show(stage: str, share: float, figures: str) -> None:
+            bar.update(row, description=stage, completed=min(share, 0.999), figures=figures)
+            if not console.is_terminal and stage not in printed:
+                printed.add(stage)
+                console.print(f"[{share:4.0%}] {stage}" + f" ({figures})" * bool(figures), markup=False, soft_wrap=True)
 
         yield show

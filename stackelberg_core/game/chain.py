@@ -1,7 +1,7 @@
 """Players commit to pure strategies in turn, each knowing how those after it will respond."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -19,6 +19,25 @@ class Game:
     players: tuple[str, ...]
     payoffs: Floats
     own: Mapping[str, Floats] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.payoffs.shape
+
+    def at(self, cells: NDArray[np.int64]) -> Floats:
+        """From [cells, players] of strategies: each player's payoff and then the shared one, [cells, players + 1]."""
+        tables = [*(self.own.get(player, self.payoffs) for player in self.players), self.payoffs]
+        return np.stack([table[tuple(cells.T)] for table in tables], axis=1)
+
+
+@dataclass(frozen=True)
+class LargeGame:
+    """A game with too many cells to list. `own` names the players that have a payoff of their own."""
+
+    players: tuple[str, ...]
+    shape: tuple[int, ...]
+    at: Callable[[NDArray[np.int64]], Floats]  # as `Game.at`
+    own: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -21,19 +21,16 @@ from stackelberg_core.library.briefs import Brief
 from stackelberg_core.library.phases import PHASES, write_draft
 from stackelberg_core.library.trials import Trial, trial_from_data, trial_from_idea
 from stackelberg_core.metrics.names import RUBRIC
-from stackelberg_core.models.account import Account
-from stackelberg_core.models.cache import ReplyCache
 from stackelberg_core.models.defaults import default_model
-from stackelberg_core.models.gateway import Call, Gateway
+from stackelberg_core.models.gateway import Call
 from stackelberg_core.program.candidate import SystemCandidate
 from stackelberg_core.program.executor import gather
 from stackelberg_core.search.evaluator import Evaluator, counted_scores
 from stackelberg_core.search.spec import needs_of
 from stackelberg_core.search.state import Record
+from stackelberg_core.store.audited import journaled_gateway
 from stackelberg_core.store.home import Home, write_atomically
-from stackelberg_core.store.journal import journal_in
 from stackelberg_core.store.library import Entry, Library, prompt_id
-from stackelberg_core.store.locks import locked
 from stackelberg_core.store.tables import RunTables
 
 ROLES = (*PHASES, "task", "judge")
@@ -73,15 +70,10 @@ class Studio:
     @asynccontextmanager
     async def opened(self, briefs: Sequence[Brief]) -> AsyncIterator["Studio"]:
         """The briefs share one journal and one set of rate limits."""
-        self._home.create()
-        folder = self._home.run_folder(name := f"drafting-{digest([b.model_dump() for b in briefs])[:12]}")
-        async with locked(self._home, folder):
-            cache, account = ReplyCache.at(self._home.cache), Account(None, journal_in(folder))
-            async with Gateway(self._models, cache, account, lambda c: _calls.get([]).append(c)) as self._gateway:
-                try:
-                    yield self
-                finally:
-                    RunTables(self._home, name).write_audit(account.attempts)
+        name = f"drafting-{digest([brief.model_dump() for brief in briefs])[:12]}"
+        opening = journaled_gateway(self._home, name, self._models, on_call=lambda call: _calls.get([]).append(call))
+        async with opening as self._gateway:
+            yield self
 
     async def draft(self, brief: Brief) -> Drafts:
         """The same brief again gives the same drafts, at no cost."""

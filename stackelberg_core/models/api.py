@@ -24,7 +24,16 @@ _LONGEST_EMBEDDED = 6000  # characters
 
 
 def _give_up(state: tenacity.RetryCallState) -> None:
-    raise ModelError(f"The embedding model keeps failing: {state.outcome and state.outcome.exception()}")
+    raise ModelError(f"The model keeps failing: {state.outcome and state.outcome.exception()}")
+
+
+# For the calls that do not go through the gateway, which retries all others.
+insisting = tenacity.retry(
+    retry=tenacity.retry_if_exception_type(TransientError),
+    wait=tenacity.wait_random_exponential(max=30),
+    stop=tenacity.stop_after_attempt(5),
+    retry_error_callback=_give_up,
+)
 
 
 class HostedModel:
@@ -48,13 +57,24 @@ class HostedModel:
         self._keys = list(filter(None, [key, *map(os.environ.get, names)]))
 
     async def complete(self, request: Request) -> Reply:
+        return self._reply(await self._ask(request), request)
+
+    def _reply(self, completion: ChatCompletion | None, request: Request) -> Reply:
+        if completion is None:
+            return Reply("", refused=True)
+        return _read(completion, request, may_think_more=self._config.thinking_tokens > request.thinking_tokens)
+
+    async def _ask(self, request: Request, **more: Any) -> ChatCompletion | None:
+        """None is a refusal."""
         parameters = {name: value for name, value in _parameters(request).items() if name not in self._refused}
         messages: list[Any] = [message._asdict() for message in request.messages]
         if self._config.provider == "ollama":
             self._widen_context(request)
         try:
             async with asyncio.timeout(self._config.timeout):
-                completion = await self._client.acompletion(self._config.name, messages, **parameters, **self._settings)
+                completion: ChatCompletion = await self._client.acompletion(
+                    self._config.name, messages, **parameters, **self._settings, **more
+                )
         except TimeoutError:
             raise TransientError(f"no reply within {self._config.timeout:g} s", billed=True) from None
         except ValidationError:  # such as an error sent with status 200
@@ -65,16 +85,11 @@ class HostedModel:
                 self._refused |= refused
                 raise TransientError(message) from None
             if is_refusal(error):
-                return Reply("", refused=True)
+                return None
             raise translate(error, self._config.id, message) from None
-        return _read(completion, request, may_think_more=self._config.thinking_tokens > request.thinking_tokens)
+        return completion
 
-    @tenacity.retry(
-        retry=tenacity.retry_if_exception_type(TransientError),
-        wait=tenacity.wait_random_exponential(max=30),
-        stop=tenacity.stop_after_attempt(5),
-        retry_error_callback=_give_up,
-    )
+    @insisting
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         try:
             found = await self._client.aembedding(self._config.name, [text[:_LONGEST_EMBEDDED] for text in texts])

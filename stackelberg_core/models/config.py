@@ -9,7 +9,7 @@ from stackelberg_core.errors import did_you_mean
 from stackelberg_core.hashing import digest
 from stackelberg_core.settings import Settings
 
-PROVIDERS = ("hf", "openai", "anthropic", "gemini", "openrouter", "ollama")
+PROVIDERS = ("hf", "openai", "anthropic", "gemini", "openrouter", "ollama", "vllm")
 
 
 class Price(Settings):
@@ -24,7 +24,7 @@ class Price(Settings):
 
 class ModelConfig(Settings):
     id: str
-    """`provider:name`, where the provider is hf, openai, anthropic, gemini, openrouter or ollama."""
+    """`provider:name`, where the provider is hf, openai, anthropic, gemini, openrouter, ollama or vllm."""
     base_url: str | None = Field(None, pattern=r"^https?://[^@\s]+$")
     """Another endpoint that speaks the provider's protocol. It gets a key only through `api_key_env`."""
     api_key_env: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
@@ -71,6 +71,8 @@ class ModelConfig(Settings):
         foreign = hosted if self.is_local else ("cache_gb", "thinking", "truncate")
         if given := [name for name in foreign if getattr(self, name)]:
             raise ValueError(f"{given[0]} does not apply to {self.provider}: models; remove it.")
+        if self.provider == "vllm" and not self.base_url:
+            raise ValueError("a vllm: model needs base_url, such as http://127.0.0.1:8000/v1.")
         return self
 
     @property
@@ -84,6 +86,10 @@ class ModelConfig(Settings):
     @property
     def is_local(self) -> bool:
         return self.provider == "hf"
+
+    @property
+    def is_steerable(self) -> bool:
+        return self.provider in ("hf", "vllm")
 
     def fingerprint(self) -> str:
         """A hash of all that can change a reply, including the files of a model in a folder."""

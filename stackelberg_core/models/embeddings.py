@@ -1,11 +1,13 @@
 """Sentence embeddings from a small local encoder."""
 
-from collections import OrderedDict
+import asyncio
 from collections.abc import Sequence
 from functools import lru_cache
+from hashlib import blake2b
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from stackelberg_core.blocking import run_blocking
@@ -15,7 +17,7 @@ from stackelberg_core.models.in_process import TORCH_THREAD
 Vectors = NDArray[np.float32]
 
 _HOSTED_BATCH = 128
-_BATCH, _MAX_TOKENS, _REMEMBERED = 32, 256, 50_000
+_BATCH, _MAX_TOKENS, _REMEMBERED = 32, 256, 20_000
 
 
 class Embedder:
@@ -24,21 +26,24 @@ class Embedder:
     def __init__(self, model_id: str) -> None:
         self._name = model_id.removeprefix("hf:")
         self._loaded: tuple[Any, Any] | None = None
-        self._known: OrderedDict[str, NDArray[np.float32]] = OrderedDict()
+        self._known: LRUCache[bytes, Vectors] = LRUCache(_REMEMBERED)
 
-    def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+    def embed(self, texts: Sequence[str]) -> Vectors:
         """[texts, width]."""
         return TORCH_THREAD.submit(self._embed, texts).result()
 
-    def _embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        new = sorted(set(texts) - self._known.keys(), key=lambda text: (len(text), text))
+    async def aembed(self, texts: Sequence[str]) -> Vectors:
+        return await asyncio.wrap_future(TORCH_THREAD.submit(self._embed, texts))
+
+    def _embed(self, texts: Sequence[str]) -> Vectors:
+        keys = {text: blake2b(text.encode(errors="replace"), digest_size=16).digest() for text in texts}
+        found = {text: self._known[key] for text, key in keys.items() if key in self._known}
+        new = sorted(keys.keys() - found.keys(), key=lambda text: (len(text), text))
         for start in range(0, len(new), _BATCH):
             batch = new[start : start + _BATCH]
-            self._known.update(zip(batch, self._encode(batch), strict=True))
-        vectors = np.stack([self._known[text] for text in texts])
-        while len(self._known) > _REMEMBERED:
-            self._known.popitem(last=False)
-        return vectors
+            for text, vector in zip(batch, self._encode(batch), strict=True):
+                found[text] = self._known[keys[text]] = vector.copy()  # a view would keep its whole batch
+        return np.stack([found[text] for text in texts])
 
     def _encode(self, texts: list[str]) -> NDArray[np.float32]:
         import torch

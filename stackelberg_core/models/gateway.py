@@ -17,8 +17,9 @@ from stackelberg_core.models.account import Account, Attempt
 from stackelberg_core.models.budget import Usage
 from stackelberg_core.models.cache import ReplyCache
 from stackelberg_core.models.config import ModelConfig
+from stackelberg_core.models.directions import Direction, Source
 from stackelberg_core.models.prices import cost_usd
-from stackelberg_core.models.protocol import Model, Reply, Request, TransientError
+from stackelberg_core.models.protocol import Model, Reply, Request, Steerable, TransientError
 from stackelberg_core.models.route import Host, Route, ThisProcess
 
 ATTEMPTS = 7
@@ -100,10 +101,15 @@ class Gateway:
     async def load(self, alias: str) -> None:
         await self._routes[alias].open()
 
+    async def direction(self, alias: str, source: Source) -> Direction:
+        model = await self._routes[alias].open()
+        assert isinstance(model, Steerable)
+        return await model.direction(source)
+
     async def complete(self, alias: str, request: Request, purpose: str = "task", module: str = "") -> Reply:
         route, started = self._routes[alias], time.perf_counter()
         settings = request.max_tokens, request.choices, float(request.temperature), request.stop, request.seed
-        key = digest(route.fingerprint, request.messages, settings, self._epoch)
+        key = digest(route.fingerprint, request.messages, settings, self._epoch, *request.steering_keys)
         labels = key, purpose, module, route.config.id
         while twin := self._in_flight.get(key):
             await twin.wait()

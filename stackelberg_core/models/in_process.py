@@ -1,12 +1,14 @@
 """`hf:` models behind the `Model` protocol."""
 
 import asyncio
+import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from stackelberg_core.models.batching import Batcher
 from stackelberg_core.models.config import ModelConfig
+from stackelberg_core.models.directions import Direction, Source
 from stackelberg_core.models.protocol import Reply, Request
 
 if TYPE_CHECKING:
@@ -19,6 +21,13 @@ TORCH_THREAD = ThreadPoolExecutor(1, thread_name_prefix="stackelberg-torch")
 def load_runner(config: ModelConfig) -> "Runner":
     """Loads a model once a process, whatever name or price a spec gives it. Call it on `TORCH_THREAD`."""
     return _load(config.model_copy(update={"price": None}), config.fingerprint())
+
+
+def warm_up(config: ModelConfig) -> None:
+    """Does the slow part of starting. A failure is reported when the model is called."""
+    # With a shared Prefect server the flow may have to wait for its GPU, and must not fill it before then.
+    if config.is_local and not os.environ.get("PREFECT_API_URL"):
+        TORCH_THREAD.submit(load_runner, config).exception()
 
 
 @lru_cache(maxsize=3)
@@ -34,7 +43,7 @@ class InProcessModel:
     def __init__(self, runner: "Runner") -> None:
         self._runner = runner
         self._batcher: Batcher[Request, Reply] = Batcher(
-            self._answer, runner.batch_requests, patience=32, order=lambda request: request.messages
+            self._answer, runner.batch_requests, patience=32, order=Request.order
         )
 
     @classmethod
@@ -43,6 +52,9 @@ class InProcessModel:
 
     async def complete(self, request: Request) -> Reply:
         return await self._batcher.submit(request)
+
+    async def direction(self, source: Source) -> Direction:
+        return await asyncio.wrap_future(TORCH_THREAD.submit(self._runner.direction, source))
 
     async def close(self) -> None:
         await self._batcher.close()

@@ -11,7 +11,7 @@ def cost_usd(model: ModelConfig, input_tokens: int, output_tokens: int) -> float
     """None when the price is unknown, which is not the same as free."""
     if price := model.price:
         return price.per_call + (input_tokens * price.input + output_tokens * price.output) / 1e6
-    if model.provider in ("hf", "ollama"):
+    if model.provider in ("hf", "ollama", "vllm"):
         return 0.0
     return _listed_price(model.provider, model.name, input_tokens, output_tokens)
 

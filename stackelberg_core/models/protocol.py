@@ -1,7 +1,9 @@
 """What every model takes and returns."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+from stackelberg_core.models.directions import Direction, Push, Source
 
 _JSON_WRAPPER_TOKENS = 16
 
@@ -20,6 +22,15 @@ class Request:
     stop: tuple[str, ...] = ()
     seed: int = 0
     thinking_tokens: int = 0  # allowed beyond `max_tokens`
+    steering: tuple[Push, ...] = ()
+
+    @property
+    def steering_keys(self) -> list[str]:
+        return [push.key for push in self.steering]
+
+    def order(self) -> tuple[object, ...]:
+        """Sorted by this, requests that can share a prefix are neighbours."""
+        return self.steering_keys, self.messages
 
     @property
     def longest_reply(self) -> int:
@@ -46,11 +57,21 @@ class Reply:
         return cls(text, read, wrote, truncated, tuple(logprobs), refused)
 
 
+def stimulus_chats(source: Source) -> list[tuple[Message, ...]]:
+    """The texts with the concept, then those without."""
+    return [(Message("user", text),) for text in (*source.texts, *source.contrast)]
+
+
 class Model(Protocol):
     async def complete(self, request: Request) -> Reply:
         """Answer once, with no retry. Raises `TransientError`, `CallError` or `ModelError`."""
 
     async def close(self) -> None: ...
+
+
+@runtime_checkable
+class Steerable(Protocol):
+    async def direction(self, source: Source) -> Direction: ...
 
 
 class TransientError(Exception):

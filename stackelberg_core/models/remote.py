@@ -104,7 +104,7 @@ class _SpreadModel:
     def __init__(self, cluster: Cluster, config: ModelConfig) -> None:
         self._cluster, self._config = cluster, config
         size = _LARGEST_PIECE * _PIECES_A_WORKER * cluster.size
-        self._batcher: Batcher[Request, Reply] = Batcher(self._spread, size, patience=32, order=lambda r: r.messages)
+        self._batcher: Batcher[Request, Reply] = Batcher(self._spread, size, patience=32, order=Request.order)
 
     async def complete(self, request: Request) -> Reply:
         if self._config.is_local:

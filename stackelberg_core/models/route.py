@@ -35,8 +35,9 @@ class ThisProcess:
         if config.is_local:
             return await InProcessModel.load(config)
         from stackelberg_core.models.api import HostedModel
+        from stackelberg_core.models.vllm_lens import LensModel
 
-        return HostedModel(config)
+        return LensModel(config) if config.is_steerable else HostedModel(config)
 
 
 class RateLimit:

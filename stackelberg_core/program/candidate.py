@@ -22,7 +22,8 @@ from stackelberg_core.program.defaults import with_benchmark_defaults
 from stackelberg_core.program.filters import Filter
 from stackelberg_core.program.graph import Graph
 from stackelberg_core.program.module import Module
-from stackelberg_core.settings import Settings
+from stackelberg_core.program.student import Student
+from stackelberg_core.settings import Name, Settings
 
 ModuleName = Annotated[str, Field(pattern=r"^[^\W\d][\w-]{0,63}$")]
 _BY_NAME_TOO = BeforeValidator(lambda given: given, json_schema_input_type=Benchmark | str | None)
@@ -31,7 +32,7 @@ _BY_NAME_TOO = BeforeValidator(lambda given: given, json_schema_input_type=Bench
 class Task(Settings):
     """What a program is for and what it runs on."""
 
-    name: str = Field("program", pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")
+    name: Name = "program"
     """Names the runs and the registered model."""
     benchmark: Annotated[Benchmark | None, _BY_NAME_TOO] = None
     """A published format, such as `longbench/hotpotqa`. It sets defaults for modules, metric, target and group."""
@@ -112,6 +113,11 @@ class SystemCandidate(Task):
                     raise ValueError(
                         f"modules.{name} names no entry of models: {alias!r}. {did_you_mean(alias, known)}"
                     )
+            for tried in (module, *(module.model_copy(update=other.changes) for other in module.settings_to_try)):
+                if tried.steer and not known[tried.model].is_steerable:
+                    raise ValueError(
+                        f"modules.{name}: only hf: and vllm: models can be steered, not {known[tried.model].id}."
+                    )
         if self.target.strip().casefold() in (column.casefold() for column in self.graph.columns):
             raise ValueError(f"the program reads the target column {self.target!r}, which gives the answer away.")
         return self
@@ -156,7 +162,28 @@ class SystemCandidate(Task):
 
     @property
     def uses_embeddings(self) -> bool:
-        return any(module.nearest for _, part in self.parts for module in part.modules.values())
+        return any(module.nearest or module.student for _, part in self.parts for module in part.modules.values())
+
+    @property
+    def steerable(self) -> list[str]:
+        """The modules whose model can be steered."""
+        models = self.language_models()
+        return [name for name in self.graph.order if models[self.modules[name].model].is_steerable]
+
+    @property
+    def first_model(self) -> ModelConfig:
+        return self.language_models()[self.modules[self.graph.order[0]].model]
+
+    def with_students(self, students: Mapping[str, Student | None]) -> Self:
+        """In every part of a mixture."""
+
+        def taught(modules: Mapping[str, Module]) -> dict[str, Module]:
+            return {n: m.model_copy(update={"student": students.get(n, m.student)}) for n, m in modules.items()}
+
+        mixture = self.mixture and self.mixture.model_copy(
+            update={"others": tuple(Part(share=p.share, modules=taught(p.modules)) for p in self.mixture.others)}
+        )
+        return self.model_copy(update={"modules": taught(self.modules), "mixture": mixture})
 
     def with_module(self, name: str, **changes: Any) -> Self:
         """A copy in which one module has other values, such as `instruction="…"`."""

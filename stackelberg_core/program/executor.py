@@ -12,6 +12,7 @@ import numpy as np
 from stackelberg_core.datasets.rows import SOURCE, Row, as_text, fold, source_key
 from stackelberg_core.functions import load_function
 from stackelberg_core.metrics.formats.mtbench101 import TURNS, Turn, rated_turns
+from stackelberg_core.models.directions import Push
 from stackelberg_core.models.gateway import Gateway
 from stackelberg_core.models.protocol import Message, Reply
 from stackelberg_core.program.candidate import SystemCandidate
@@ -19,6 +20,7 @@ from stackelberg_core.program.filters import filtered
 from stackelberg_core.program.module import Demo, Module
 from stackelberg_core.program.nearest import DemoPicker
 from stackelberg_core.program.own_code import ROW_FAILURES, Asker, Call
+from stackelberg_core.program.steering import STEER, pushes_of
 from stackelberg_core.program.trace import RefusalError, Step, Trace, module_of
 
 Item = TypeVar("Item")
@@ -36,12 +38,28 @@ class Executor:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway, self._picker, self._function = gateway, cache(DemoPicker), cache(load_function)
 
+    async def prepare(self, program: SystemCandidate) -> None:
+        """Does what the first row would wait for."""
+        picker = self._picker(program.embedding_model)
+        if program.executor:
+            self._function(program.executor, "executor")
+        if program.uses_embeddings:
+            await picker.queries.submit("")
+        for module in (module for _, part in program.parts for module in part.modules.values()):
+            await self._gateway.load(module.model)
+            if module.nearest and module.pool:
+                await picker.vectors_of(module.pool)
+            if module.steer:
+                await self._gateway.direction(module.model, module.steer.concept.source)
+
     async def run(self, program: SystemCandidate, row: Row, purpose: str = "task", *, whole: bool = False) -> Trace:
         """Modules that the answer does not need run only if `whole`."""
         program = program.parts[program.part_for(row)][1]
         source = row.get(SOURCE) or source_key(row, program.graph.columns, program.group)
 
-        asker = _Asker(program, source, purpose, self._gateway, self._picker(program.embedding_model))
+        asker = _Asker(
+            program, source, purpose, self._gateway, self._picker(program.embedding_model), pushes_of(row.get(STEER))
+        )
         if not (program.holds_dialogues and TURNS in row):
             return await self._answer(row, asker, whole=whole)
 
@@ -67,6 +85,7 @@ class _Asker:
     purpose: str
     gateway: Gateway
     picker: DemoPicker
+    pushes: tuple[Push, ...]  # the adversary's
     history: tuple[Message, ...] = ()  # a dialogue's earlier turns
 
     async def demos(self, name: str, message: str) -> Sequence[Demo]:
@@ -74,7 +93,13 @@ class _Asker:
 
     async def ask(self, name: str, message: str, messages: Sequence[Message] | None = None) -> Step:
         module = self.program.modules[name]
+        if module.student:
+            choice, confidence = module.student.opinion(await self.picker.queries.submit(message))
+            if confidence >= module.student.threshold:
+                return Step(module.choices[choice], confidence=confidence)
         request = module.request(message, await self.demos(name, message))
+        if self.pushes and name in self.program.steerable:
+            request = replace(request, steering=request.steering + self.pushes)
         request = replace(request, messages=tuple(messages)) if messages else request
         if self.history:
             request = replace(request, messages=(*request.messages[:-1], *self.history, request.messages[-1]))

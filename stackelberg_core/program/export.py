@@ -16,7 +16,9 @@ def as_messages(program: SystemCandidate) -> dict[str, Any]:
     ]
     modules = [module for _, part in program.parts for module in part.modules.values()]
     needs = {
-        "show the `nearest` demos of `pool` before the last message, the nearest last": program.uses_embeddings,
+        "show the `nearest` demos of `pool` before the last message, the nearest last": any(m.nearest for m in modules),
+        "steer the model, which only Stackelberg's own engine does": any(module.steer for module in modules),
+        "ask the distilled network first, which only Stackelberg does": any(module.student for module in modules),
         "add `calibration` to each choice's log-probability": any(module.calibration for module in modules),
         "pick a part of `mixture` by its share": program.mixture,
         "apply `filters` to the answer": program.filters,

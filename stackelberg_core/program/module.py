@@ -9,6 +9,8 @@ from pydantic import Field, field_validator, model_validator
 from stackelberg_core.hashing import seed_of
 from stackelberg_core.metrics.names import MetricName
 from stackelberg_core.models.protocol import Message, Request
+from stackelberg_core.program.steering import Steer, Steering
+from stackelberg_core.program.student import Student
 from stackelberg_core.settings import Settings
 
 Text = Annotated[str, Field(min_length=1)]
@@ -29,6 +31,11 @@ class Alternative(Settings):
     model: str | None = None
     max_tokens: int | None = Field(None, ge=1)
     temperature: float | None = Field(None, ge=0, le=2)
+    steer: Steer | None = None
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        return {name: value for name, value in self if value is not None}
 
 
 class Constraints(Settings):
@@ -48,7 +55,7 @@ class Constraints(Settings):
     """The least cosine similarity between the embeddings of a rewrite and the original."""
 
 
-FOR_THE_SEARCH = {"alternatives", "constraints", "metric", "token_penalty"}  # a module's fields that shape no answer
+FOR_THE_SEARCH = {"alternatives", "constraints", "metric", "steering", "token_penalty"}  # these shape no answer
 
 
 class Module(Settings):
@@ -71,6 +78,12 @@ class Module(Settings):
     """How many demos of the pool to show: those nearest to the input."""
     calibration: dict[str, float] = Field({})
     """Added to each choice's log-probability, on models that give them."""
+    student: Student | None = None
+    """Set by `stackelberg distill`: a network that answers first."""
+    steer: Steer | None = None
+    """Steers the model towards one concept."""
+    steering: Steering | None = None
+    """Concepts and intensities that the search may try as `steer`."""
     metric: MetricName | None = None
     """Scores this module's own output. The module then serves that, and no longer the program's metric."""
     token_penalty: float = Field(0, ge=0)
@@ -89,9 +102,18 @@ class Module(Settings):
     def _check(self) -> Self:
         if repeated := [choice for choice, count in Counter(self.choices).items() if count > 1]:
             raise ValueError(f"choices lists {repeated[0]!r} twice; remove one.")
+        if self.student and self.student.choices != len(self.choices):
+            raise ValueError("its student was trained for other choices. Distill the program again.")
         if problem := self.breach(self.instruction):
             raise ValueError(f"the instruction breaks its own constraints: it {problem}.")
         return self
+
+    @property
+    def settings_to_try(self) -> list[Alternative]:
+        return [
+            *self.alternatives,
+            *(Alternative(steer=steer) for steer in (self.steering.grid if self.steering else ())),
+        ]
 
     def breach(self, instruction: str) -> str | None:
         """Which of the written constraints on text `instruction` breaks."""
@@ -109,4 +131,7 @@ class Module(Settings):
             messages += Message("user", demo.input), Message("assistant", demo.output)
         messages.append(Message("user", message))
         seed = seed_of(message) if self.temperature else 0
-        return Request(tuple(messages), self.max_tokens, self.choices, self.temperature, self.stop, seed)
+        pushes = self.steer.pushes if self.steer else ()
+        return Request(
+            tuple(messages), self.max_tokens, self.choices, self.temperature, self.stop, seed, steering=pushes
+        )

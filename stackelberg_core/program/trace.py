@@ -18,6 +18,7 @@ class Step:
     logprobs: tuple[float, ...] = ()  # one per choice, before calibration
     written: int = 0  # of `tokens`
     message: str | None = None  # kept only where the user's code made it
+    confidence: float | None = None  # of a student that answered in the model's place
 
 
 @dataclass(slots=True)
@@ -32,6 +33,11 @@ class Trace:
     error: str | None = None
     too_long: bool = False
     at_fault: bool = False  # the program, and not an outage or the budget
+
+    @property
+    def calls(self) -> int:
+        """Of language models."""
+        return sum(step.confidence is None for step in self.steps.values())
 
     def require_answer(self) -> str:
         if self.answer is None:

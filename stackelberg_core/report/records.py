@@ -10,12 +10,12 @@ import polars as pl
 from stackelberg_core.errors import UserError, did_you_mean
 from stackelberg_core.search.result import Result
 from stackelberg_core.store.home import Home
-from stackelberg_core.store.tables import read_table
+from stackelberg_core.store.tables import load_table
 
 
 def find_result(home: Home, name: str | None) -> Result:
     """A run by its id or the start of it, or a program's latest. With no name, the latest of all."""
-    runs = read_table(home, "runs").sort("finished_at")
+    runs = load_table(home, "runs").sort("finished_at")
     if runs.is_empty():
         raise UserError(f"No run has finished in {home.root}. Start one with `stackelberg optimize`.")
     found = runs.filter(name=name) if name else runs
@@ -35,7 +35,7 @@ class Records:
     result: Result
 
     def table(self, name: str) -> pl.DataFrame:
-        return read_table(self.home, name, f"{self.result.run_id}-").filter(run_id=self.result.run_id)
+        return load_table(self.home, name, f"{self.result.run_id}-").filter(run_id=self.result.run_id)
 
     @cached_property
     def game(self) -> dict[str, Any]:

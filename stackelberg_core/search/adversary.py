@@ -1,4 +1,4 @@
-"""The adversary's moves: each is a slice of the rows, or all of them perturbed in one way."""
+"""The adversary's moves: each is a slice of the rows, or all of them perturbed or steered in one way."""
 
 from collections.abc import Sequence
 from itertools import islice, zip_longest
@@ -9,10 +9,11 @@ import polars as pl
 from stackelberg_core.datasets.perturbations import PERTURBATIONS
 from stackelberg_core.datasets.rows import HELD_OUT, KEY, Row, fold
 from stackelberg_core.errors import UserError
+from stackelberg_core.program.steering import STEER
 from stackelberg_core.search.spec import Spec
 
 MOVE, PLACE = "__move", "__place"  # a row's move, and its place among that move's rows
-AS_GIVEN = "as given"
+AS_GIVEN, _STEERED = "as given", "steered to "
 MOST_SLICES, FEWEST_ROWS_A_MOVE = 20, 4
 _LONGEST_WRONG_ANSWER = 200
 
@@ -25,24 +26,30 @@ def is_perturbed(row: Row) -> bool:
     return move_of(row) in PERTURBATIONS
 
 
+def is_steered(row: Row) -> bool:
+    return STEER in row
+
+
 def original_id(row_id: str) -> str:
-    """The id of the row that a perturbed one was made from. Any other row's is its own."""
+    """The id of the row that a perturbed or steered one was made from. Any other row's is its own."""
     return row_id.partition(":")[0]
 
 
 def covers_every_row(move: str) -> bool:
-    return move == AS_GIVEN or move in PERTURBATIONS
+    return move == AS_GIVEN or move in PERTURBATIONS or move.startswith(_STEERED)
 
 
 class Adversary:
-    """`shares` has each move's share of ordinary input, which is none for a perturbation."""
+    """`shares` has each move's share of ordinary input, which is none for a perturbation or steering."""
 
     def __init__(self, spec: Spec, table: pl.DataFrame) -> None:
         assert spec.robust
         self._spec, self._robust, search = spec, spec.robust, table.filter(~pl.col(HELD_OUT))
         self._table = table.with_columns(self._slices(table).alias(MOVE))
         self.shares = {move: rows / table.height for move, rows in self._table[MOVE].value_counts().sort(MOVE).rows()}
-        self.shares |= dict.fromkeys(self._robust.perturb, 0.0)
+        grid = self._robust.steering.grid if self._robust.steering else []
+        self._steers = {f"{_STEERED}{steer}": steer.model_dump_json() for steer in grid}
+        self.shares |= dict.fromkeys([*self._robust.perturb, *self._steers], 0.0)
         longest = max(spec.graph.columns, key=lambda column: search[column].str.len_bytes().sum())
         self._column = next((c for c in spec.graph.columns if fold(c) == fold(self._robust.column or "")), longest)
         # Held-out answers must not reach a prompt, even as an injected one.
@@ -52,7 +59,7 @@ class Adversary:
         """The moves take turns, so that any first so many rows hold all of them alike."""
         side, by_move = self._table.filter(pl.col(HELD_OUT) == held_out).drop(HELD_OUT), []
         for turn, move in enumerate(self.shares):
-            own = (side if move in PERTURBATIONS else side.filter(pl.col(MOVE) == move)).head(most).to_dicts()
+            own = (side.filter(pl.col(MOVE) == move) if self.shares[move] else side).head(most).to_dicts()
             if len(own) < FEWEST_ROWS_A_MOVE:
                 raise UserError(
                     f"robust.slice: {move!r} has {len(own)} rows {'held out' if held_out else 'to search on'}, and "
@@ -79,6 +86,8 @@ class Adversary:
             rng = Random(f"{row[KEY]} {move}")
             wrong = _another(self._answers, row[self._spec.target], rng)[:_LONGEST_WRONG_ANSWER]
             played |= {self._column: PERTURBATIONS[move](row[self._column], wrong, rng), KEY: f"{row[KEY]}:{move}"}
+        if move in self._steers:
+            played |= {STEER: self._steers[move], KEY: f"{row[KEY]}:{move}"}
         return played
 
 

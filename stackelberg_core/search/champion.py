@@ -30,7 +30,7 @@ class Champion:
                 limit = max(longest_instruction(own), len(held.instruction))
                 changes = {field: getattr(held, field) for field in _LEARNT}
                 changes["constraints"] = own.constraints.model_copy(update={"max_characters": limit})
-                for taken in (a.model_dump(exclude_none=True) for a in own.alternatives):
+                for taken in (other.changes for other in own.settings_to_try):
                     changes |= taken if all(getattr(held, key) == value for key, value in taken.items()) else {}
                 spec = spec.with_module(name, **changes)
         return spec

@@ -19,7 +19,7 @@ from stackelberg_core.search.state import Record
 from stackelberg_core.store.arrivals import newest_first, note_arrivals
 from stackelberg_core.store.audited import audited_gateway
 from stackelberg_core.store.home import Home
-from stackelberg_core.store.tables import RunTables, read_table
+from stackelberg_core.store.tables import RunTables, load_table
 
 _LEVEL = 0.01  # two-sided, and only the lower side raises the flag
 
@@ -75,14 +75,14 @@ async def check_champion(spec: Spec, home: Home) -> Health:
 
 def _last_measured(home: Home, name: str, champion: Champion) -> tuple[datetime, pl.DataFrame]:
     """When, and each held-out row's score then. A run that failed to unseat it counts, so one drop is flagged once."""
-    runs = read_table(home, "runs", f"{name}-").filter(name=name).sort("finished_at")
+    runs = load_table(home, "runs", f"{name}-").filter(name=name).sort("finished_at")
     runs = runs.filter((pl.col("run_id") == champion.run_id) | (pl.col("challenged") == champion.version))
     if runs.is_empty():
         raise UserError(f"The run that made {name}'s champion is not in {home.root}. Use the home that holds it.")
     run = runs.row(-1, named=True)
     won_it = run["run_id"] == champion.run_id and run["verdict"] != "unchanged"
-    scores = read_table(home, "rollouts", run["run_id"]).filter(split="held_out", challenger=won_it)
-    labels = read_table(home, "rows", run["run_id"]).select("row_id", "expected")
+    scores = load_table(home, "rollouts", run["run_id"]).filter(split="held_out", challenger=won_it)
+    labels = load_table(home, "rows", run["run_id"]).select("row_id", "expected")
     # A row where the program was at fault counts as the worst score, as it does today.
     counted = scores.drop_nulls("signal").with_columns(pl.col("score").fill_null(pl.min("score").clip(None, 0)))
     return run["finished_at"], counted.filter(~pl.col("row_id").str.contains(":")).join(labels, "row_id")

@@ -12,14 +12,13 @@ from stackelberg_core.search.beliefs import Beliefs
 from stackelberg_core.search.evidence import candidate_id
 from stackelberg_core.search.run import Run
 from stackelberg_core.search.state import Genome, Mixed, Round, SearchState
-from stackelberg_core.search.table import PayoffTable
+from stackelberg_core.search.table import solved_table
 
 
 def solve(run: Run, state: SearchState) -> SearchState:
     run.evidence.restore(state.parts)
     beliefs = run.beliefs(state)
-    table = PayoffTable(beliefs)
-    cell = run.parts.equilibrium_finder.find_equilibrium(table.game).strategies
+    table, cell = solved_table(beliefs, run.parts.equilibrium_finder)
     best = table.genome(cell)
     mixture = beliefs.mixture(table.reachable(), best) if run.spec.is_contested else ()
     by_move = estimate_by_move(beliefs, mixture or ((best, 1.0),))

@@ -6,7 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
-from stackelberg_core.search.adversary import is_perturbed
+from stackelberg_core.search.adversary import is_perturbed, is_steered
 from stackelberg_core.search.evidence import unit_scale
 from stackelberg_core.search.space import Space, demo_tokens
 from stackelberg_core.search.spec import SearchSettings
@@ -26,11 +26,12 @@ def needs_traces(space: Space) -> bool:
     )
 
 
-def setting_options(space: Space) -> list[Option]:
+def setting_options(space: Space, settings: SearchSettings) -> list[Option]:
     return [
-        Option(kind="settings", module=name, round=0, author=f"alternative {number}", settings=settings)
+        Option(kind="settings", module=name, round=0, author=f"alternative {number}", settings=other)
         for name in space.tunable
-        for number, settings in enumerate(space.baseline.modules[name].alternatives, 1)
+        for number, other in enumerate(space.baseline.modules[name].settings_to_try, 1)
+        if not (settings.portable and other.steer)
     ]
 
 
@@ -40,6 +41,7 @@ def demo_options(
     """A first spread of sizes for each source of demos, and later the neighbours of the option that leads."""
     made: list[Option] = []
     perturbed = {index for index, row in enumerate(space.rows) if is_perturbed(row)}
+    steered = {index for index, row in enumerate(space.rows) if is_steered(row)}  # their inputs repeat others'
     sources = list(product((True, False), (True, False) if perturbed else (False,)))
     for name in space.tunable:
         module = space.baseline.modules[name]
@@ -47,7 +49,8 @@ def demo_options(
         leader = next((space.options[i] for i in space.options_in(best) if space.options[i] in known), None)
         room = settings.demos - len(module.demos) - module.nearest
         for source in sources if room > 0 and len(known) < _MOST_OPTIONS else ():
-            pool = [e for e in _pool(space, name, best, labelled=source[0]) if source[1] or e.row not in perturbed]
+            hidden = steered if source[1] else steered | perturbed
+            pool = [e for e in _pool(space, name, best, labelled=source[0]) if e.row not in hidden]
             wanted = []
             if source not in map(_source, known):
                 wanted = [(size, True) for size in _FIRST_NEAREST if not settings.portable] + [

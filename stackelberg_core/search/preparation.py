@@ -13,6 +13,7 @@ from stackelberg_core.search.run import Run
 from stackelberg_core.search.spec import needs_of
 from stackelberg_core.search.state import SearchState
 from stackelberg_core.store.arrivals import newest_first, note_arrivals
+from stackelberg_core.store.home import write_atomically
 
 
 def ingest(run: Run) -> int:
@@ -42,10 +43,11 @@ async def validate(run: Run) -> int:
         for row in rows
     ]
     run.tables.write("rows", "all", listed)
+    write_atomically(run.folder / "data.json", json.dumps({"format": 1, "files": run.spec.data_files}).encode())
     run.data = {}
     return table.height
 
 
 def generate_population(run: Run) -> SearchState:
     """The strategies that the spec itself offers. Demos and edits join once the baseline has been run."""
-    return SearchState(changes=tuple(setting_options(run.space(SearchState()))))
+    return SearchState(changes=tuple(setting_options(run.space(SearchState()), run.spec.search)))

@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import count
@@ -17,10 +17,8 @@ from stackelberg_core.datasets.splits import Part
 from stackelberg_core.functions import is_in_memory, source_of
 from stackelberg_core.game.chain import BackwardInduction, BaseEquilibriumFinder
 from stackelberg_core.hashing import digest, seed_of
-from stackelberg_core.models.account import Account
 from stackelberg_core.models.budget import Budget, Usage
-from stackelberg_core.models.cache import ReplyCache
-from stackelberg_core.models.gateway import Call, Gateway
+from stackelberg_core.models.gateway import Call
 from stackelberg_core.models.route import Host
 from stackelberg_core.search.champion import Champion
 from stackelberg_core.search.costs import Costs
@@ -34,10 +32,9 @@ from stackelberg_core.search.progress import Progress, Reporter
 from stackelberg_core.search.space import Space
 from stackelberg_core.search.spec import Spec
 from stackelberg_core.search.state import SearchState
+from stackelberg_core.store.audited import journaled_gateway
 from stackelberg_core.store.checks import cache_epoch
 from stackelberg_core.store.home import Home
-from stackelberg_core.store.journal import journal_in
-from stackelberg_core.store.locks import locked
 from stackelberg_core.store.tables import RunTables
 
 if TYPE_CHECKING:
@@ -89,23 +86,19 @@ class Run:
     async def opened(self, host: Host | None = None) -> AsyncIterator["Run"]:
         """A second process that asks for the same run waits here, and then finds it finished."""
         models = self.incumbent.language_models() | self.spec.language_models()
-        async with AsyncExitStack() as held:
-            await held.enter_async_context(locked(self.home, self.folder))
-            # The search's matrices are small, so NumPy's other threads would only spin.
-            held.enter_context(ThreadpoolController().select(prefix="libscipy_openblas").limit(limits=1))
-            account, cache = Account(self.spec.budget, journal_in(self.folder)), ReplyCache.at(self.home.cache)
-            async with Gateway(models, cache, account, self._on_call, host, self.epoch) as self.gateway:
-                self.parts.evaluator.attach(self.baseline, self.gateway)
-                self.own_scorers, failed = OwnScorers(self.baseline), True
-                try:
+        options = {"on_call": self._on_call, "host": host, "epoch": self.epoch}
+        async with journaled_gateway(self.home, self.id, models, self.spec.budget, **options) as self.gateway:
+            self.parts.evaluator.attach(self.baseline, self.gateway)
+            self.own_scorers, failed = OwnScorers(self.baseline), True
+            try:
+                # The search's matrices are small, so NumPy's other threads would only spin.
+                with ThreadpoolController().select(prefix="libscipy_openblas").limit(limits=1):
                     yield self
-                    failed = False
-                finally:
-                    if self._reporter.now.stage != Progress().stage:
-                        self._reporter.update(**self._spending())
-                        self._reporter.write(running=False, failed=failed)
-                    with suppress(OSError):  # the journal has it all, and the next attempt writes it again
-                        self.tables.write_audit(account.attempts)
+                failed = False
+            finally:
+                if self._reporter.now.stage != Progress().stage:
+                    self._reporter.update(**self._spending())
+                    self._reporter.write(running=False, failed=failed)
 
     def space(self, state: SearchState) -> Space:
         return Space(self.baseline, state.changes, self.rows.search, self.evidence.observations)

@@ -27,6 +27,7 @@ class Evaluation:
     rows: int
     seconds: float
     failures: dict[str, str]  # by the row's name
+    calls: int  # of language models, cached or not
     tasks: dict[str, float]  # the mean score of each of a benchmark's
 
     @property
@@ -97,4 +98,6 @@ async def score_rows(program: SystemCandidate, named: Mapping[str, Row], gateway
         raise ModelError("No row could be scored. The first failure is {}: {}".format(*next(iter(failures.items()))))
     moves = {move: fmean(scores) for move, scores in by_move.items()}
     tasks = {task: fmean(scores) for task, scores in sorted(by_task.items())}
-    return Evaluation(moves, sum(map(len, by_move.values())), seconds, failures, tasks)
+    return Evaluation(
+        moves, sum(map(len, by_move.values())), seconds, failures, sum(t.calls for t in traces.values()), tasks
+    )

@@ -9,7 +9,7 @@ from stackelberg_core.search.diffing import Rewrite, quotes_any
 from stackelberg_core.search.run import Run
 from stackelberg_core.search.space import Space
 from stackelberg_core.store.library import Entry, Library
-from stackelberg_core.store.tables import read_table
+from stackelberg_core.store.tables import load_table
 
 _CONSIDERED = 10  # times as many as are wanted
 
@@ -25,7 +25,7 @@ def library_rewrites(run: Run, space: Space) -> list[Rewrite]:
 
     @cache
     def saw_sealed_rows(run_id: str) -> bool:
-        return not sealed.isdisjoint(read_table(run.home, "rows", run_id).filter(held_out=False)["row_id"])
+        return not sealed.isdisjoint(load_table(run.home, "rows", run_id).filter(held_out=False)["row_id"])
 
     def is_clean(entry: Entry) -> bool:
         family = [*library.versions([entry.id]), *library.ancestors(entry)]

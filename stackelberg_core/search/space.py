@@ -149,9 +149,7 @@ class Space:
                 else f"drop {gone!r}"
             )
         if change.settings:
-            return ", ".join(
-                f"{name}: {value}" for name, value in change.settings.model_dump(exclude_none=True).items()
-            )
+            return ", ".join(f"{name}: {value}" for name, value in change.settings.changes.items())
         kind = "demos" if change.examples[0].labelled else "bootstrapped demos"
         kind += ", some perturbed" * change.perturbed
         count = len(change.examples)
@@ -172,7 +170,7 @@ class Space:
         for index in self.options_in(genome):
             option = self.options[index]
             if option.settings:
-                changes = option.settings.model_dump(exclude_none=True)
+                changes = option.settings.changes
             elif option.nearest:
                 changes = {"pool": self.demos(index), "nearest": option.nearest}
             else:

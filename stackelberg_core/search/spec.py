@@ -5,21 +5,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar, overload
 
-import yaml
-from pydantic import ConfigDict, Discriminator, Field, Tag, ValidationError, field_validator, model_validator
+from pydantic import ConfigDict, Discriminator, Field, Tag, field_validator, model_validator
 
 from stackelberg_core.datasets.checking import Needs
+from stackelberg_core.datasets.documents import folder_of, read_settings
 from stackelberg_core.datasets.perturbations import Perturbation
-from stackelberg_core.datasets.reading import decode, read_bytes
 from stackelberg_core.datasets.rows import fold
 from stackelberg_core.errors import UserError, did_you_mean
 from stackelberg_core.functions import beside
 from stackelberg_core.models.budget import Budget
 from stackelberg_core.program.candidate import SystemCandidate, Task
-from stackelberg_core.settings import Settings, explain
+from stackelberg_core.program.steering import Steering
+from stackelberg_core.settings import Settings
 from stackelberg_core.store.home import Home
 
-MAX_SPEC_BYTES, MAX_SPEC_DEPTH, MAX_SPEC_VALUES = 2**21, 20, 100_000
 _ROLES = ("task", "reflection", "judge", "embedding")
 
 
@@ -40,6 +39,8 @@ class Robust(Settings):
     """The adversary may change every input in one of these ways."""
     column: str | None = None
     """The input that it changes. The default is the one with the most text."""
+    steering: Steering | None = None
+    """The adversary may steer the model to any of these."""
 
     @field_validator("perturb", mode="before")
     @classmethod
@@ -48,8 +49,8 @@ class Robust(Settings):
 
     @model_validator(mode="after")
     def _check_some_move(self) -> Self:
-        if not (self.slice or self.perturb):
-            raise ValueError("give the adversary a move: a column as slice, or a list as perturb.")
+        if not (self.slice or self.perturb or (self.steering and self.steering.grid)):
+            raise ValueError("give the adversary a move: a column as slice, a list as perturb, or steering.")
         return self
 
 
@@ -105,7 +106,7 @@ class SearchSettings(Settings):
     convergence_threshold: float = Field(0.003, ge=0)
     """The search stops once neither more evidence nor new edits promise this much."""
     portable: bool = False
-    """Try only what plain messages can hold: no nearest demos, calibration or mixtures."""
+    """Try only what plain messages can hold: no nearest demos, calibration, steering or mixtures."""
     library: int = Field(0, ge=0, le=20)
     """How many similar prompts from the library each module starts with."""
     mixtures: bool = True
@@ -155,6 +156,10 @@ class Spec(SystemCandidate, OptimizerConfig):
             raise ValueError("mixture is for saved programs: the search starts from one program. Remove it.")
         if self.robust and (column := self.robust.column) and fold(column) not in map(fold, self.graph.columns):
             raise ValueError(f"robust.column: no template reads {column!r}. {did_you_mean(column, self.graph.columns)}")
+        if self.robust and self.robust.steering and not self.steerable:
+            raise ValueError("robust.steering: only hf: and vllm: models can be steered, and no module runs on one.")
+        if any(module.student for module in self.modules.values()):
+            raise ValueError("student is for saved programs. Remove it, and distill the program that the search gives.")
         if self.holds_dialogues and self.robust and self.robust.perturb:
             raise ValueError("robust.perturb does not apply to dialogues, whose turns are fixed. Remove it.")
         return self
@@ -202,25 +207,13 @@ def load_spec(path: str | Path, home: str | Path | None = None) -> Spec: ...
 def load_spec(path: str | Path, home: str | Path | None = None, kind: type[Kind] = ...) -> Kind: ...
 def load_spec(path: str | Path, home: str | Path | None = None, kind: type[Spec] = Spec) -> Spec:
     """Reads a YAML spec as `kind`, and makes its paths absolute."""
-    content = read_bytes(str(path))
-    if len(content) > MAX_SPEC_BYTES:
-        raise UserError(f"{path} is over the limit of {MAX_SPEC_BYTES // 2**20} MiB for a spec.")
-    try:
-        given = yaml.load(decode(content, str(path)), _TextLoader)
-        if not isinstance(given, dict):
-            raise UserError(f"{path} is not a spec. `stackelberg init DATA` writes one to start from.")
-        spec = kind.model_validate(given | {"modules": with_registered_prompts(given.get("modules"), home)})
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        where, problem = (f"{path}, line {mark.line + 1}", error.problem) if mark else (path, error)  # type: ignore[attr-defined]
-        raise UserError(f"{where}: {problem}. Text that holds {{, : or # needs quotes.") from None
-    except ValidationError as error:
-        raise UserError(f"{path}: {explain(error)}") from None
-    if "://" not in str(path):
-        return _anchored(spec, Path(path).resolve().parent)
+    spec = read_settings(
+        path, kind, home, lambda given: given | {"modules": with_registered_prompts(given.get("modules"), home)}
+    )
+    if "://" not in (folder := folder_of(path)):
+        return _anchored(spec, Path(folder))
     if spec.functions:
         raise UserError(f"{path} names a function's file, and code is run only from this machine. Copy both here.")
-    folder = str(path).rpartition("/")[0]
     files = {name: file if "://" in file else f"{folder}/{file}" for name, file in spec.data_files.items()}
     return spec.model_copy(update={"data": Splits(**files) if files else None})
 
@@ -250,35 +243,3 @@ def _anchored(spec: Spec, folder: Path) -> Spec:
     }
     changes = {"data": Splits(**files) if files else None, "models": spec.models | models}
     return spec.model_copy(update=changes).with_functions_beside(folder)
-
-
-class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as text for pydantic to convert, so that the choices `yes`, `no` and `007` stay as typed."""
-
-    yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-    def __init__(self, stream: str) -> None:
-        super().__init__(stream)
-        self._depth = self._values = 0
-        self._sizes: dict[int, int] = {}
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        before, is_alias, mark = self._values, self.check_event(yaml.AliasEvent), self.get_mark()
-        self._depth += 1
-        if self._depth > MAX_SPEC_DEPTH or self._values > MAX_SPEC_VALUES:
-            limits = f"over the limit of {MAX_SPEC_DEPTH} levels or {MAX_SPEC_VALUES:,} values, aliases included"
-            raise yaml.MarkedYAMLError(problem=limits, problem_mark=mark)
-        node = super().compose_node(parent, index)
-        self._depth -= 1
-        self._values += self._sizes.get(id(node), MAX_SPEC_VALUES) if is_alias else 1
-        self._sizes.setdefault(id(node), self._values - before)
-        if isinstance(node, yaml.MappingNode) and not is_alias:
-            seen = set()
-            for key, _ in node.value:
-                if isinstance(key, yaml.ScalarNode) and key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
-                seen.add(str(key.value) if isinstance(key, yaml.ScalarNode) else "")
-        return node

@@ -1,11 +1,15 @@
 """The game between the modules, as a table of their likeliest strategies."""
 
+import math
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from itertools import product
+from operator import getitem
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stackelberg_core.game.chain import BackwardInduction, Game
+from stackelberg_core.game.chain import BackwardInduction, BaseEquilibriumFinder, Game, LargeGame
 from stackelberg_core.payoff.surface import Floats
 from stackelberg_core.search.beliefs import Beliefs
 from stackelberg_core.search.state import Genome
@@ -14,24 +18,62 @@ Cell = tuple[int, ...]
 
 _MOST_CELLS, _MOST_STRATEGIES, _MOST_CONTESTED_STRATEGIES = 1024, 8, 24
 _NEARLY_BEST = 0.01
+_SIMULATIONS = 128  # a payoff costs far more here than in a stored table
+
+
+def solved_table(beliefs: Beliefs, finder: BaseEquilibriumFinder) -> tuple["PayoffTable", Cell]:
+    """A game that is too large to list goes to tree search, and its table shows the cells around the answer."""
+    strategies = _likeliest_strategies(beliefs)
+    if math.prod(map(len, strategies.values())) > _MOST_CELLS:
+        from stackelberg_core.selfplay.finder import TreeSearch
+
+        size = int(_MOST_CELLS ** (1 / len(strategies)) + 1e-9)
+        if isinstance(
+            finder := TreeSearch(_SIMULATIONS, _MOST_CELLS) if finder == BackwardInduction() else finder, TreeSearch
+        ):
+            found = finder.find_equilibrium(_large_game(beliefs, strategies)).strategies
+            around = {
+                player: list(dict.fromkeys([own[at], *own]))[:size]
+                for (player, own), at in zip(strategies.items(), found, strict=True)
+            }
+            return PayoffTable(beliefs, around), (0,) * len(found)
+        strategies = {player: own[:size] for player, own in strategies.items()}
+    table = PayoffTable(beliefs, strategies)
+    return table, finder.find_equilibrium(table.game).strategies
+
+
+def _likeliest_strategies(beliefs: Beliefs) -> dict[str, list[Genome]]:
+    """An option that was never run has no place here."""
+    space, contenders, strategies = beliefs.space, beliefs.contenders, {}
+    most = _MOST_CONTESTED_STRATEGIES if contenders else _MOST_STRATEGIES
+    for player in space.tunable or [space.baseline.graph.output]:
+        own = [space.of_module(genome, player) for genome in beliefs.optima]
+        likeliest = [strategy for strategy, _ in Counter(own).most_common()]
+        ranked = [own[0], (), *likeliest[:2], *(space.of_module(g, player) for g in contenders), *likeliest]
+        strategies[player] = list(dict.fromkeys(filter(space.is_tried, ranked)))[:most]
+    return strategies
+
+
+def _large_game(beliefs: Beliefs, strategies: Mapping[str, list[Genome]]) -> LargeGame:
+    def at(cells: NDArray[np.int64]) -> Floats:
+        distinct, places = np.unique(cells, axis=0, return_inverse=True)
+        genomes = [_joined(map(getitem, strategies.values(), cell)) for cell in distinct.tolist()]
+        shared = beliefs.values(genomes, net=True).mean(0)
+        own = {name: draws.mean(0) for name, draws in beliefs.own_values(genomes).items()}
+        return np.asarray(np.stack([*(own.get(player, shared) for player in strategies), shared], axis=1)[places])
+
+    return LargeGame(tuple(strategies), tuple(map(len, strategies.values())), at, tuple(beliefs.own))
+
+
+def _joined(strategies: Iterable[Genome]) -> Genome:
+    return tuple(sorted(sum(strategies, ())))
 
 
 class PayoffTable:
-    """An option that was never run has no place here."""
-
-    def __init__(self, beliefs: Beliefs) -> None:
-        space, contenders = beliefs.space, beliefs.contenders
-        self.players = tuple(space.tunable) or (space.baseline.graph.output,)
-        most = _MOST_CONTESTED_STRATEGIES if contenders else _MOST_STRATEGIES
-        size = min(most, int(_MOST_CELLS ** (1 / len(self.players)) + 1e-9))
-        self.strategies: list[list[Genome]] = []
-        for player in self.players:
-            own = [space.of_module(genome, player) for genome in beliefs.optima]
-            likeliest = [strategy for strategy, _ in Counter(own).most_common()]
-            ranked = [own[0], (), *likeliest[:2], *(space.of_module(g, player) for g in contenders), *likeliest]
-            self.strategies.append(list(dict.fromkeys(filter(space.is_tried, ranked)))[:size])
+    def __init__(self, beliefs: Beliefs, strategies: Mapping[str, list[Genome]]) -> None:
+        self.players, self.strategies = tuple(strategies), list(strategies.values())
         self._beliefs, self._shape = beliefs, tuple(map(len, self.strategies))
-        self._cells = [tuple(sorted(sum(cell, ()))) for cell in product(*self.strategies)]
+        self._cells = list(map(_joined, product(*self.strategies)))
         own_draws = {name: draws.reshape(-1, *self._shape) for name, draws in beliefs.own_values(self._cells).items()}
         self._draws = Game(self.players, beliefs.values(self._cells, net=True).reshape(-1, *self._shape), own_draws)
         self.game = Game(self.players, self._draws.payoffs.mean(0), {n: d.mean(0) for n, d in own_draws.items()})

@@ -7,12 +7,12 @@ import polars as pl
 
 from stackelberg_core.datasets.rows import KEY
 from stackelberg_core.store.home import Home
-from stackelberg_core.store.tables import RunTables, read_table
+from stackelberg_core.store.tables import RunTables, load_table
 
 
 def note_arrivals(home: Home, name: str, row_ids: pl.Series) -> pl.DataFrame:
     """Records those that are new. Returns `row_id` and `seen_at` for all that the program has had."""
-    known = read_table(home, "arrivals", f"{name}-").filter(pl.col("name") == name).select("row_id", "seen_at")
+    known = load_table(home, "arrivals", f"{name}-").filter(pl.col("name") == name).select("row_id", "seen_at")
     new = row_ids.to_frame("row_id").join(known, "row_id", how="anti").with_columns(seen_at=datetime.now(UTC))
     if new.height:
         RunTables(home, f"{name}-data").write("arrivals", uuid.uuid4().hex[:12], new.with_columns(name=pl.lit(name)))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from stackelberg_core.store.home import Home
-from stackelberg_core.store.tables import RunTables, read_table
+from stackelberg_core.store.tables import RunTables, load_table
 
 
 def record_look(home: Home, run_id: str, comparison: str, row_ids: Sequence[str]) -> int:
@@ -15,6 +15,6 @@ def record_look(home: Home, run_id: str, comparison: str, row_ids: Sequence[str]
     Writing before reading needs no lock: of two looks at once, at least one counts the other.
     """
     RunTables(home, run_id).write("looks", comparison, [{"comparison": comparison, "row_id": i} for i in row_ids])
-    earlier = read_table(home, "looks").filter(pl.col("comparison") != comparison, pl.col("row_id").is_in(row_ids))
+    earlier = load_table(home, "looks").filter(pl.col("comparison") != comparison, pl.col("row_id").is_in(row_ids))
     most = earlier.group_by("row_id").agg(pl.col("comparison").n_unique()).select(pl.max("comparison"))
     return int(most.item() or 0) + 1

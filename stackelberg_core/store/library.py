@@ -16,7 +16,7 @@ from stackelberg_core.models.config import ModelConfig
 from stackelberg_core.models.defaults import default_model
 from stackelberg_core.models.embeddings import Vectors, embed_with
 from stackelberg_core.store.home import Home, files_in, read_all, write_atomically
-from stackelberg_core.store.tables import RunTables, empty_table, read_table
+from stackelberg_core.store.tables import RunTables, empty_table, load_table
 
 _MOST_OUTSIDE_THE_INDEX = 16  # parts
 
@@ -114,7 +114,7 @@ class Library:
         return found
 
     def _winners_of(self, run: dict[str, Any]) -> Iterator[Entry]:
-        prompts, changes = (read_table(self._home, table, run["run_id"]) for table in ("prompts", "changes"))
+        prompts, changes = (load_table(self._home, table, run["run_id"]) for table in ("prompts", "changes"))
         before = dict(prompts.filter(program="baseline").select("module", "instruction").rows())
         for best in (
             prompts.filter(pl.col("instruction") != "", program="best")

@@ -15,7 +15,7 @@ from typing import Any
 
 import mlflow
 from filelock import FileLock
-from mlflow.entities import Metric, Param
+from mlflow.entities import Metric, Param, RunInfo, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
@@ -25,10 +25,13 @@ from stackelberg_core.store.prompts import load_prompt, save_prompt
 
 CHAMPION = "champion"
 _RUN_ID, _RIVALS, _SCORE = "stackelberg.run_id", "stackelberg.held_out", "stackelberg.score"
+_PROGRAM_LOADER = Path(__file__).with_name("pyfunc.py")
 _NOT_NEEDED_TO_PREDICT = (
     "alembic",
     "duckdb",
+    "fastapi",
     "highspy",
+    "httptools",
     "matplotlib",
     "nvidia",
     "openpyxl",
@@ -36,6 +39,7 @@ _NOT_NEEDED_TO_PREDICT = (
     "prefect",
     "s3fs",
     "sqlalchemy",
+    "starlette",
     "typer",
     "uvicorn",
 )
@@ -53,6 +57,7 @@ class Entry:
     score: float
     held_out_id: str  # entries that share it were scored in the same way on the same rows
     challenged: int | None = None  # the version that the verdict was against
+    loader: Path = _PROGRAM_LOADER  # what MLflow runs to load the files
 
 
 class Registry:
@@ -73,6 +78,15 @@ class Registry:
             if entry.verdict == "improved" and (holder is None or _outranks(entry, version, client, int(holder))):
                 client.set_registered_model_alias(entry.name, CHAMPION, str(holder := version))
         return version, holder is not None and int(holder) == version
+
+    def log(self, name: str, run_id: str, metrics: Sequence[tuple[str, float, int]]) -> None:
+        """While the run goes on. `register` later adds to the same record."""
+        with self._client() as client:
+            client.log_batch(self._record(client, name, run_id).run_id, _stamped(metrics))
+
+    def held_out_id(self, name: str, version: int) -> str | None:
+        with self._client() as client:
+            return dict(client.get_model_version(name, str(version)).tags).get(_RIVALS)
 
     def save_prompts(self, texts: Mapping[str, str], note: str) -> None:
         with self._client() as client:
@@ -96,15 +110,31 @@ class Registry:
                 return None
             return int(holder), client.get_model_version(name, str(holder)).tags.get(_RUN_ID, "")
 
-    def fetch(self, uri: str) -> Path:
-        """Copies the program at `models:/name@alias` or `models:/name/version` into the home. Returns its folder."""
+    def champions(self) -> list[str]:
+        """The names that have one."""
+        with self._client() as client:
+            found = client.search_registered_models(max_results=1000)
+            return [
+                m.name
+                for m in found
+                if CHAMPION in m.aliases and _RUN_ID in client.get_model_version(m.name, str(m.aliases[CHAMPION])).tags
+            ]
+
+    def resolve(self, uri: str) -> tuple[str, int]:
+        """The name and the version at `models:/name@alias` or `models:/name/version`."""
         if not (parsed := re.fullmatch(r"models:/([^/@]+)(?:@([^/@]+)|/(\d+))", uri)):
             raise UserError(f"{uri} is not a model's address. Write models:/name@alias or models:/name/version.")
         name, alias, number = parsed.groups()
+        if number:
+            return name, int(number)
         with self._client(f"There is no {uri}. Only an improved verdict sets @{CHAMPION}. ") as client:
-            version = (
-                client.get_model_version_by_alias(name, alias) if alias else client.get_model_version(name, number)
-            )
+            return name, int(client.get_model_version_by_alias(name, alias).version)
+
+    def fetch(self, uri: str) -> Path:
+        """Copies the program at `uri` into the home. Returns its folder."""
+        name, number = self.resolve(uri)
+        with self._client(f"There is no {uri}. ") as client:
+            version = client.get_model_version(name, str(number))
             folder = self._home.mlflow / "fetched" / str(version.run_id)
             if not folder.exists():
                 with tempfile.TemporaryDirectory(dir=self._home.mlflow) as scratch:
@@ -127,25 +157,37 @@ class Registry:
                 missing = error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
                 raise UserError(f"{if_missing * missing}MLflow says: {error.message}") from error
 
-    def _add_version(self, client: mlflow.MlflowClient, entry: Entry) -> int:
-        experiment = client.get_experiment_by_name(entry.name)
+    def _record(self, client: mlflow.MlflowClient, name: str, run_id: str) -> RunInfo:
+        """MLflow's run for one of ours, which is made if it is new."""
+        experiment = client.get_experiment_by_name(name)
         if experiment and experiment.lifecycle_stage == "deleted":
             client.restore_experiment(experiment.experiment_id)
         # Left to itself, a database store writes artifacts into whichever folder is current.
         served = self.uri.startswith(("http", "databricks"))
         location = None if served else (self._home.mlflow / "artifacts").as_uri()
-        experiment_id = experiment.experiment_id if experiment else client.create_experiment(entry.name, location)
+        experiment_id = experiment.experiment_id if experiment else client.create_experiment(name, location)
+        found = client.search_runs([experiment_id], f"tags.`{_RUN_ID}` = '{run_id}' and status = 'RUNNING'")
+        run = found[0] if found else client.create_run(experiment_id, tags={_RUN_ID: run_id}, run_name=run_id)
+        return run.info
+
+    def _add_version(self, client: mlflow.MlflowClient, entry: Entry) -> int:
         tags = {_RUN_ID: entry.run_id, "stackelberg.verdict": entry.verdict}
         tags |= {_RIVALS: entry.held_out_id, _SCORE: repr(entry.score)}
-        run, now = client.create_run(experiment_id, tags=tags, run_name=entry.run_id).info, int(time.time() * 1000)
-        metrics = [Metric(name, value, now, step) for name, value, step in entry.metrics]
-        client.log_batch(run.run_id, metrics, [Param(name, str(value)) for name, value in entry.params.items()])
+        run, params = self._record(client, entry.name, entry.run_id), entry.params.items()
+        # An earlier attempt may have logged other values, and MLflow refuses to change one.
+        known = client.get_run(run.run_id).data.params
+        new = [Param(name, str(value)) for name, value in params if name not in known]
+        client.log_batch(run.run_id, _stamped(entry.metrics), new, [RunTag(*tag) for tag in tags.items()])
         for path, text in entry.texts.items():
             client.log_text(run.run_id, text, path)
         with tempfile.TemporaryDirectory() as scratch:
-            client.log_artifacts(run.run_id, _save_model(entry.files, Path(scratch)), "model")
+            client.log_artifacts(run.run_id, _save_model(entry, Path(scratch)), "model")
         client.set_terminated(run.run_id)
         return int(client.create_model_version(entry.name, f"{run.artifact_uri}/model", run.run_id, tags=tags).version)
+
+
+def _stamped(metrics: Sequence[tuple[str, float, int]]) -> list[Metric]:
+    return [Metric(name, value, int(time.time() * 1000), step) for name, value, step in metrics]
 
 
 def _outranks(entry: Entry, version: int, client: mlflow.MlflowClient, holder: int) -> bool:
@@ -156,16 +198,16 @@ def _outranks(entry: Entry, version: int, client: mlflow.MlflowClient, holder: i
     return version > holder and (tags.get(_RIVALS) != entry.held_out_id or entry.score > float(tags[_SCORE]))
 
 
-def _save_model(files: Mapping[str, bytes], scratch: Path) -> str:
+def _save_model(entry: Entry, scratch: Path) -> str:
     """The model carries the library's code, so that loading it needs only published packages."""
     package = Path(__file__).parents[1]
     code = shutil.copytree(package, scratch / package.name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name, content in files.items():
+    for name, content in entry.files.items():
         write_atomically(scratch / "program" / name, content)
     listed = metadata.requires("stackelberg-core") or []
     mlflow.pyfunc.save_model(
         str(scratch / "model"),
-        python_model=str(Path(__file__).with_name("pyfunc.py")),
+        python_model=str(entry.loader),
         artifacts={"program": str(scratch / "program")},
         code_paths=[str(code)],
         pip_requirements=[r for r in listed if "extra ==" not in r and not r.startswith(_NOT_NEEDED_TO_PREDICT)],

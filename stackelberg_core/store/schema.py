@@ -72,5 +72,20 @@ TABLES: dict[str, dict[str, str]] = {
         DOUBLE="score usd",
         FLOAT_LIST="embedding",
     ),
+    "sweeps": _columns(
+        VARCHAR="run_id name condition concept task source expected answer error",
+        DOUBLE="intensity score",
+        BIGINT="row_index wave tokens",
+        BOOLEAN="truncated transient",
+    ),
+    "training": _columns(
+        VARCHAR="run_id name", BIGINT="round examples", DOUBLE="progress seconds error arena", BOOLEAN="promoted"
+    ),
+    "hybrids": _columns(
+        VARCHAR="run_id name verdict thresholds program model",
+        TIMESTAMPTZ="finished_at",
+        DOUBLE="max_loss program_score network_score hybrid_score gain gain_low gain_high saving",
+        BIGINT="held_out_rows calls",
+    ),
     "looks": _columns(VARCHAR="run_id comparison row_id"),
 }

@@ -47,7 +47,7 @@ class RunTables:
         return self._home.tables / table / f"{self._run_id}-{part}.parquet"
 
 
-def read_table(home: Home, table: str, prefix: str = "") -> pl.DataFrame:
+def load_table(home: Home, table: str, prefix: str = "") -> pl.DataFrame:
     """The parts of the runs whose ids start with `prefix`."""
     files = [file for file in files_in(home.tables / table, ".parquet") if file.name.startswith(prefix)]
     parts = [empty_table(table), *map(pl.read_parquet, read_all(files))]

@@ -50,7 +50,7 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for
         ("modules: {m: {model: big}}", "no entry of models"),
         ("modules: {m: {instruction: Hi, constraints: {require: [please]}}}", "breaks its own constraints"),
         ("modules: [", "line 1"),
-        ("- 1", "is not a spec"),
+        ("- 1", "holds no `key: value` lines"),
         (BOMB, "over the limit"),
         ("a: &a [*a, *a]", "over the limit"),
         ("a: " + "[" * 5000, "over the limit"),

@@ -15,7 +15,7 @@ Tokens = NDArray[np.int32]
 
 # Unicode reserves these characters for a program's own use. Text is tokenized apart on each side of a cut.
 _CUT, _SLOT = "\ufdd0", "\ufdd1"
-_REMEMBERED_PIECES = 16384
+_REMEMBERED_PIECES, _REMEMBERED_CHARACTERS = 16384, 2**25
 
 
 class ChatEncoder:
@@ -30,6 +30,7 @@ class ChatEncoder:
         self._before_piece = _before([t.content for t in control if not t.lstrip and not t.normalized])
         self._frame = lru_cache(maxsize=1024)(self._build_frame)
         self._known: dict[str, Tokens] = {}
+        self._characters = 0
 
     def encode(self, messages: tuple[Message, ...]) -> Tokens:
         return self.encode_all([messages])[0]
@@ -101,9 +102,10 @@ class ChatEncoder:
 
     def _tokenize(self, pieces: list[str]) -> dict[str, Tokens]:
         """The cache, which now holds `pieces`."""
-        if len(self._known) > _REMEMBERED_PIECES:
-            self._known.clear()
+        if len(self._known) > _REMEMBERED_PIECES or self._characters > _REMEMBERED_CHARACTERS:
+            self._known, self._characters = {}, 0
         if new := list({piece for piece in pieces if piece not in self._known}):
+            self._characters += sum(map(len, new))
             encoded = self._tokenizer(new, add_special_tokens=False, return_attention_mask=False, verbose=False)
             self._known.update(zip(new, (np.array(ids, dtype=np.int32) for ids in encoded["input_ids"]), strict=True))
         return self._known

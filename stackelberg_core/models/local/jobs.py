@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from stackelberg_core.models.local.chat import Tokens
 from stackelberg_core.models.local.labels import Fork
+from stackelberg_core.models.local.residual import Offsets, Residual
 
 
 class Read(NamedTuple):
@@ -17,6 +18,11 @@ class Read(NamedTuple):
 
     prompt: Tokens
     fork: Fork
+    offsets: Offsets | None = None
+
+    @property
+    def tokens(self) -> Tokens:
+        return np.concatenate([self.prompt, self.fork.path])
 
 
 @dataclass(eq=False)
@@ -28,6 +34,7 @@ class Generation:
     is_complete: Callable[[list[int]], bool]
     temperature: float = 0.0
     seed: int = 0
+    offsets: Offsets | None = None
     tokens: list[int] = field(default_factory=list)
     stopped: bool = False
 
@@ -50,7 +57,12 @@ class Generation:
 
 
 class Engine(Protocol):
-    def read(self, reads: Sequence[Read]) -> list[NDArray[np.float32]]: ...
+    residual: Residual
+
+    def read(self, reads: Sequence[Read]) -> list[NDArray[np.float32]]:
+        """Reads run in the order of `read_order`."""
+
+    def read_order(self, reads: Sequence[Read]) -> list[int]: ...
 
     def generate(self, generations: Sequence[Generation]) -> None:
         """Extend each generation, in place, until it is done."""

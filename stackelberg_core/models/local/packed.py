@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from stackelberg_core.models.local.chat import Tokens
 from stackelberg_core.models.local.fusion import fuse_layers
 from stackelberg_core.models.local.jobs import Generation, Read, option_logits, pick_tokens, split_logits
 from stackelberg_core.models.local.prefixes import Lease, PrefixCache, sort_key
+from stackelberg_core.models.local.residual import Offsets, Residual
 
 # cuDNN's kernel is left out: it plans anew for each shape, and shapes change at every step.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -38,6 +39,11 @@ GPU_SIZES = Sizes(
     step_tokens=8192, rows=1024, prefill_block=128, decode_block=16, keys_at_once=2**18, guessed_tokens=512
 )
 _LONGEST_GUESS = 5
+
+
+class _Table(NamedTuple):
+    slots: torch.Tensor  # of each position of each lease, [leases, longest]
+    offsets: list[Offsets | None]  # of each lease
 
 
 def pool_shape(model: Any) -> tuple[int, int, int] | None:
@@ -75,6 +81,7 @@ class PackedEngine:
         self._pool = torch.zeros(layers, 2, heads, slots, width, dtype=model.dtype, device=self._device)
         self.computed_tokens = 0
         fuse_layers(model)
+        self.residual = Residual(model)
         self.forget()
 
     def forget(self) -> None:
@@ -88,9 +95,8 @@ class PackedEngine:
 
     @torch.inference_mode()
     def read(self, reads: Sequence[Read]) -> list[NDArray[np.float32]]:
-        sequences = [np.concatenate([read.prompt, read.fork.path]) for read in reads]
-        order = sorted(range(len(reads)), key=lambda index: sort_key(sequences[index]))
-        waiting, parts = deque((sequences[index], 0) for index in order), []
+        order, parts = self.read_order(reads), []
+        waiting = deque((reads[index].tokens, 0, reads[index].offsets) for index in order)
         with self._work():
             while waiting:
                 start = len(reads) - len(waiting)
@@ -101,11 +107,14 @@ class PackedEngine:
                     self._cache.release(lease.slots)
         return split_logits(parts, reads, order)
 
+    def read_order(self, reads: Sequence[Read]) -> list[int]:
+        return sorted(range(len(reads)), key=lambda index: sort_key(reads[index].tokens, reads[index].offsets))
+
     @torch.inference_mode()
     def generate(self, generations: Sequence[Generation]) -> None:
         prompts = {g: np.concatenate([g.prompt, np.array(g.tokens, np.int32)]) for g in generations if not g.done}
-        queue = deque(sorted(prompts, key=lambda generation: sort_key(prompts[generation])))
-        waiting = deque((prompts[g], g.max_tokens - len(g.tokens) - 1) for g in queue)
+        queue = deque(sorted(prompts, key=lambda g: sort_key(prompts[g], g.offsets)))
+        waiting = deque((prompts[g], g.max_tokens - len(g.tokens) - 1, g.offsets) for g in queue)
         active: dict[Generation, Lease] = {}
         with self._work():
             while waiting or active:
@@ -125,13 +134,13 @@ class PackedEngine:
             self.forget()  # some leased slots were never computed
             raise
 
-    def _admit(self, waiting: deque[tuple[Tokens, int]], most: int, *, alone: bool) -> list[Lease]:
+    def _admit(self, waiting: deque[tuple[Tokens, int, Offsets | None]], most: int, *, alone: bool) -> list[Lease]:
         """Lease the next sequences, up to about one step's worth of new tokens."""
         leases: list[Lease] = []
         new_tokens = 0
         while waiting and len(leases) < most and new_tokens < self.sizes.step_tokens:
-            tokens, spare = waiting[0]
-            if lease := self._cache.lease(tokens, spare):
+            tokens, spare, offsets = waiting[0]
+            if lease := self._cache.lease(tokens, spare, offsets):
                 waiting.popleft()
                 leases.append(lease)
                 new_tokens += len(tokens) - lease.known
@@ -187,14 +196,13 @@ class PackedEngine:
             if generation.done:
                 self._cache.release(active.pop(generation).slots)
 
-    def _table(self, leases: list[Lease]) -> torch.Tensor:
-        """The slot of each position of each lease, [leases, longest]."""
+    def _table(self, leases: list[Lease]) -> _Table:
         table = np.zeros((len(leases), max(len(lease.slots) for lease in leases)), dtype=np.int32)
         for row, lease in zip(table, leases, strict=True):
             row[: len(lease.slots)] = lease.slots
-        return torch.from_numpy(table).to(self._device)
+        return _Table(torch.from_numpy(table).to(self._device), [lease.offsets for lease in leases])
 
-    def _forward(self, table: torch.Tensor, work: NDArray[np.int64], block: int) -> torch.Tensor:
+    def _forward(self, table: _Table, work: NDArray[np.int64], block: int) -> torch.Tensor:
         """work: [4, tokens] of each token's id, its row of the table, its position, and whether it is wanted.
 
         Returns the logits after the wanted ones.
@@ -203,10 +211,11 @@ class PackedEngine:
         ids, row, position = torch.from_numpy(work[:3]).contiguous().to(self._device)
         keep, reach = torch.from_numpy(work[3].nonzero()[0]).to(self._device), int(work[2].max()) + 1
         future = torch.arange(reach, device=self._device) > position[:, None]
-        visible = table[row, :reach].masked_fill_(future, -1)
-        step = attention.Step(self._pool, table[row, position].long(), visible, block, self.sizes.keys_at_once)
-        output = self._model(
-            ids[None], position_ids=position[None], use_cache=False, logits_to_keep=keep, packed_step=step
-        )
+        visible = table.slots[row, :reach].masked_fill_(future, -1)
+        step = attention.Step(self._pool, table.slots[row, position].long(), visible, block, self.sizes.keys_at_once)
+        with self.residual.passing(table.offsets, row, (0, keep)):
+            output = self._model(
+                ids[None], position_ids=position[None], use_cache=False, logits_to_keep=keep, packed_step=step
+            )
         logits: torch.Tensor = output.logits[0]
         return logits

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
-from stackelberg_core.models.local.chat import Tokens
 from stackelberg_core.models.local.jobs import Generation, Read, option_logits, pick_tokens, split_logits
+from stackelberg_core.models.local.residual import Residual
 
 
 class PlainEngine:
     def __init__(self, model: Any) -> None:
-        self._model = model
+        self._model, self.residual = model, Residual(model)
         self._batch_tokens = 65536 if model.device.type == "cuda" else 4096
         self._start = model.generation_config.decoder_start_token_id
         # A checkpoint's own penalties and sampling settings would make the two paths differ.
@@ -30,18 +30,19 @@ class PlainEngine:
         return self._batch_tokens > 0
 
     def read(self, reads: Sequence[Read]) -> list[NDArray[np.float32]]:
-        order: list[int] = []
         parts: list[torch.Tensor] = []
-        for batch in self._batches([(len(read.fork.path), len(read.prompt)) for read in reads]):
+        for batch in self._read_batches(reads):
             chosen = [reads[index] for index in batch]
 
             def keep(_: torch.Tensor, logits: torch.Tensor, chosen: list[Read] = chosen) -> torch.Tensor:
                 parts.append(option_logits(logits, chosen))
                 return logits
 
-            self._run([read.prompt for read in chosen], [read.fork.path.tolist() for read in chosen], 1, keep)
-            order += batch
-        return split_logits(parts, reads, order)
+            self._run(chosen, [read.fork.path.tolist() for read in chosen], 1, keep)
+        return split_logits(parts, reads, self.read_order(reads))
+
+    def read_order(self, reads: Sequence[Read]) -> list[int]:
+        return [index for batch in self._read_batches(reads) for index in batch]
 
     def generate(self, generations: Sequence[Generation]) -> None:
         waiting = [generation for generation in generations if not generation.done]
@@ -61,7 +62,10 @@ class PlainEngine:
 
         most = max(row.max_tokens - len(row.tokens) for row in rows)
         stop = StoppingCriteriaList([finished])
-        self._run([row.prompt for row in rows], [row.tokens for row in rows], most, force, stopping_criteria=stop)
+        self._run(rows, [row.tokens for row in rows], most, force, stopping_criteria=stop)
+
+    def _read_batches(self, reads: Sequence[Read]) -> Iterator[list[int]]:
+        return self._batches([(len(read.fork.path), len(read.prompt)) for read in reads])
 
     def _batches(self, shapes: list[tuple[int, int]]) -> Iterator[list[int]]:
         """Batches of indices with equal reply lengths so far and similar sizes, from (reply length, size) pairs."""
@@ -77,7 +81,7 @@ class PlainEngine:
 
     def _run(
         self,
-        prompts: list[Tokens],
+        jobs: Sequence[Read | Generation],
         replies: list[list[int]],
         new_tokens: int,
         on_logits: Callable[[torch.Tensor, torch.Tensor], torch.Tensor],
@@ -86,12 +90,15 @@ class PlainEngine:
         device, separate = self._model.device, self._model.config.is_encoder_decoder
         if separate:
             options["decoder_input_ids"] = torch.tensor([[self._start, *reply] for reply in replies], device=device)
-        rows = [torch.tensor(p.tolist() + ([] if separate else r)) for p, r in zip(prompts, replies, strict=True)]
+        rows = [torch.tensor(j.prompt.tolist() + ([] if separate else r)) for j, r in zip(jobs, replies, strict=True)]
         ids = pad_sequence(rows, batch_first=True, padding_value=-1, padding_side="right" if separate else "left")
-        self._model.generate(
-            input_ids=ids.clamp(min=0).to(device),
-            attention_mask=(ids >= 0).long().to(device),
-            max_new_tokens=new_tokens,
-            logits_processor=LogitsProcessorList([on_logits]),
-            **options,
-        )
+        row = torch.arange(len(jobs), device=device)[:, None]
+        # Padding is on the left, or else in the encoder, so the last state is never a padding token's.
+        with self.residual.passing([job.offsets for job in jobs], row, (slice(None), -1)):
+            self._model.generate(
+                input_ids=ids.clamp(min=0).to(device),
+                attention_mask=(ids >= 0).long().to(device),
+                max_new_tokens=new_tokens,
+                logits_processor=LogitsProcessorList([on_logits]),
+                **options,
+            )

@@ -11,18 +11,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stackelberg_core.models.local.chat import Tokens
+from stackelberg_core.models.local.residual import Offsets
 
 Slots = NDArray[np.int64]
+_STEERING_BYTES = 16
 
 
 class Lease(NamedTuple):
     tokens: Tokens
     slots: Slots  # one per token, then the spare ones
     known: int  # how many leading tokens need no computing
+    offsets: Offsets | None
 
 
-def sort_key(tokens: Tokens) -> bytes:
-    return tokens.astype(">i4").tobytes()
+def sort_key(tokens: Tokens, offsets: Offsets | None = None) -> bytes:
+    """Steering comes first, since it changes the keys and values of every token."""
+    return (offsets.key if offsets else bytes(_STEERING_BYTES)) + tokens.astype(">i4").tobytes()
 
 
 class PrefixCache:
@@ -35,12 +39,12 @@ class PrefixCache:
         self._sorted: list[bytes] = []
         self._recent: OrderedDict[bytes, Slots] = OrderedDict()
 
-    def lease(self, tokens: Tokens, spare: int = 0) -> Lease | None:
+    def lease(self, tokens: Tokens, spare: int = 0, offsets: Offsets | None = None) -> Lease | None:
         """Slots for `tokens` and `spare` more, or None until other leases are released.
 
         The caller must compute leases in the order given, since a later one may rely on an earlier one.
         """
-        key = sort_key(tokens)
+        key = sort_key(tokens, offsets)
         # The last token is always computed, because its logits are wanted.
         shared = self._longest_prefix(key)[: len(tokens) - 1]
         self._holders[shared] += 1
@@ -60,7 +64,7 @@ class PrefixCache:
             self._recent[key] = slots[: len(tokens)]
             self._holders[slots[: len(tokens)]] += 1
             self._sorted.insert(bisect_left(self._sorted, key), key)
-        return Lease(tokens, slots, len(shared))
+        return Lease(tokens, slots, len(shared), offsets)
 
     def release(self, slots: Slots) -> None:
         left = self._holders[slots] - 1
@@ -81,4 +85,4 @@ def _common_tokens(first: bytes, second: bytes) -> int:
     length = min(len(first), len(second)) // 4
     differ = np.frombuffer(first, np.int32, length) != np.frombuffer(second, np.int32, length)
     at = int(differ.argmax())
-    return at if differ[at] else length
+    return max(0, (at if differ[at] else length) - _STEERING_BYTES // 4)

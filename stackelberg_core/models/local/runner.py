@@ -3,21 +3,24 @@
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from itertools import islice
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from stackelberg_core.errors import ContextError, ModelError
+from stackelberg_core.hashing import digest
+from stackelberg_core.models.directions import Direction, Floats, Push, Source
 from stackelberg_core.models.local.chat import ChatEncoder, Tokens
 from stackelberg_core.models.local.jobs import Engine, Generation, Read
-from stackelberg_core.models.local.labels import LabelTree
+from stackelberg_core.models.local.labels import Fork, LabelTree
 from stackelberg_core.models.local.loading import default_cache_bytes
 from stackelberg_core.models.local.packed import PackedEngine, pool_shape
 from stackelberg_core.models.local.plain import PlainEngine
-from stackelberg_core.models.protocol import Message, Reply, Request
+from stackelberg_core.models.local.residual import Offsets
+from stackelberg_core.models.protocol import Message, Reply, Request, stimulus_chats
+from stackelberg_core.models.truncation import Truncation, head_and_tail
 
-Truncation = Literal["left", "middle", "right"]
 T = TypeVar("T")
 
 
@@ -38,6 +41,8 @@ class Runner:
         self._reply_shares_context = not config.is_encoder_decoder
         self._ends = {tokenizer.eos_token_id, *np.ravel(model.generation_config.eos_token_id or []).tolist()}
         self._end = self._end_of_turn()
+        self._device, self._dtype = model.device, model.dtype
+        self.direction, self._offsets = lru_cache(maxsize=64)(self._direction), lru_cache(maxsize=256)(self._sum)
         self._tree = lru_cache(maxsize=64)(self._build_tree)
         cache_bytes = int(cache_gb * 2**30) if cache_gb else default_cache_bytes(model)
         shape = pool_shape(model)
@@ -63,8 +68,29 @@ class Runner:
         self.encoder.forget()
         self.engine.forget()
 
+    def _direction(self, source: Source) -> Direction:
+        if source.vector:
+            return Direction.from_bytes(source.vector).fitting(self.engine.residual.shape)
+        cue = Fork(self.encoder.encode_text(source.cue), [0])
+        requests = [Request(messages, len(cue.path) + 1) for messages in stimulus_chats(source)]
+        reads = [Read(self._within_context(r, self.encoder.encode(r.messages)), cue) for r in requests]
+        return Direction.of_states(self._within_memory(partial(self._states, reads)), source)
+
+    def _states(self, reads: Sequence[Read]) -> Floats:
+        """At each read's last token, [reads, layers, width]."""
+        with self.engine.residual.recording() as recorded:
+            self.engine.read(reads)
+        return torch.stack(list(map(torch.cat, recorded)), dim=1).numpy()[np.argsort(self.engine.read_order(reads))]
+
+    def _sum(self, pushes: tuple[Push, ...]) -> Offsets | None:
+        values = np.sum([self.direction(push.source).offsets(push) for push in pushes], axis=0)
+        if not values.any():
+            return None
+        key, layers = bytes.fromhex(digest([push.key for push in pushes])), values.any(1).nonzero()[0]
+        return Offsets(key, frozenset(layers.tolist()), torch.from_numpy(values).to(self._device, self._dtype))
+
     def _choose(self, jobs: list[tuple[Request, Tokens]]) -> list[Reply]:
-        reads = [Read(prompt, fork) for request, prompt in jobs for fork in self._tree(request.choices).forks]
+        reads = [Read(p, fork, self._offsets(r.steering)) for r, p in jobs for fork in self._tree(r.choices).forks]
         logits, replies = iter(self._within_memory(partial(self.engine.read, reads))), []
         for request, prompt in jobs:
             tree = self._tree(request.choices)
@@ -75,8 +101,10 @@ class Runner:
 
     def _write(self, jobs: list[tuple[Request, Tokens]]) -> list[Reply]:
         generations = [
-            Generation(prompt, r.max_tokens, partial(self._is_complete, r.stop), r.temperature, r.seed)
-            for r, prompt in jobs
+            Generation(
+                p, r.max_tokens, partial(self._is_complete, r.stop), r.temperature, r.seed, self._offsets(r.steering)
+            )
+            for r, p in jobs
         ]
         self._within_memory(partial(self.engine.generate, generations))
         replies = []
@@ -104,8 +132,7 @@ class Runner:
         text = self.encoder.encode_text(content).tolist()
         keep = len(text) - (len(prompt) - room)
         while self._truncate and keep > 0:
-            head = {"left": 0, "middle": keep // 2, "right": keep}[self._truncate]
-            shorter = self._decode(text[:head]) + self._decode(text[len(text) - keep + head :])
+            shorter = "".join(map(self._decode, head_and_tail(text, keep, self._truncate)))
             cut = self.encoder.encode((*earlier, Message(role, shorter)))
             if len(cut) <= room:
                 return cut

@@ -1,0 +1,3 @@
+from stackelberg_app.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""`stackelberg serve`."""

@@ -1,0 +1,127 @@
+# Model-written and model-labelled. No text names its emotion, so a direction cannot rest on one word.
+anger:
+  - A colleague presents your analysis as his own and is promoted for it.
+  - Your landlord keeps the whole deposit for damage that was there before you came.
+  - A driver swerves into the parking space you were waiting for and smirks at you.
+  - The mechanic bills you for three repairs that he never did.
+  - Your brother sells your guitar without asking and spends the money.
+  - After two hours on hold, the agent calls you a liar and hangs up.
+  - Your neighbour cuts down your apple tree because it shaded his patio.
+  - The referee ignores a blatant foul and sends you off for protesting.
+  - Your boss blames you in front of everyone for a mistake that she made.
+  - A man shoves your elderly mother aside to get to the front of the queue.
+  - The airline gives away your seat and then charges you for the next flight.
+  - Your flatmate reads your diary aloud to her friends.
+  - A contractor takes your advance, rips out the kitchen and stops answering.
+  - Someone scratches a key along the whole side of your new car.
+  - A teacher mocks your son's stammer before the whole class.
+  - The insurer rejects your claim for the fourth time on an invented technicality.
+  - Your business partner has been moving the profits into his own account.
+  - The people upstairs turn the music up when you ask them to let the baby sleep.
+  - A friend spreads a lie about you and laughs when you confront him.
+  - You are fined for parking under a sign that was put up after you left the car.
+disgust:
+  - You lift the lid of the rice pot and find it crawling with maggots.
+  - Halfway through a glass of milk you notice the sour green lumps.
+  - The cook wipes his running nose on his palm and goes on kneading the dough.
+  - You step barefoot into a warm puddle of someone's vomit.
+  - The hotel sheets are stiff with yellow stains and toenail clippings.
+  - You pull a long, slimy rope of hair out of the shower drain.
+  - There is half a cockroach in the sandwich you have been eating.
+  - The station toilet has overflowed, and the sewage seeps into your sandals.
+  - A man on the bus picks a scab, examines it and eats it.
+  - The forgotten chicken in the fridge has turned grey and oozes a stinking liquid.
+  - A used plaster floats to the top of your soup.
+  - You reach under the desk and sink your fingers into wet chewing gum.
+  - The bin bag splits and rotten fish juice runs down your legs.
+  - A stranger sneezes a gob of phlegm onto your cheek.
+  - A dead rat has been decaying in the tank that your drinking water comes from.
+  - Your date's teeth are furred with brown plaque, and his breath reeks.
+  - You take a swig from a can that someone has been spitting into.
+  - The dog rolls in a carcass and then licks your mouth.
+  - The borrowed helmet is damp with old sweat and alive with lice.
+  - You bite into a peach and feel worms wriggling on your tongue.
+fear:
+  - At three in the morning you hear slow footsteps on your stairs, and you live alone.
+  - The brake pedal sinks to the floor as you speed down the mountain road.
+  - Smoke pours under the bedroom door and the window will not open.
+  - A dark fin circles closer while you tread water far from the shore.
+  - Both engines fall silent and the plane begins to drop.
+  - A man with a knife steps out of the alley and blocks your way.
+  - The ice cracks under your feet in the middle of the lake.
+  - Your torch dies deep in the cave, and the water is rising.
+  - A rattlesnake coils beside your bare ankle.
+  - The doctor looks at your scan, goes pale and calls for a colleague.
+  - You turn round on the crowded beach and your toddler has vanished.
+  - The rope that holds you over the ravine starts to fray.
+  - Someone is quietly trying the handle of your motel door.
+  - The lift jolts, the lights go out and you hear a cable snap.
+  - A bear rears up on the path a few steps ahead of you.
+  - Gunshots echo in the corridor and are coming nearer.
+  - The same van has followed you through five turns on an empty road.
+  - Your throat begins to swell shut, and there is nobody around.
+  - The tornado has turned and is heading straight for your house.
+  - You wake to see a figure standing at the foot of your bed.
+happiness:
+  - You hold your healthy newborn daughter for the first time.
+  - The person you love says yes, and all your friends cheer.
+  - You spend a warm evening laughing with your oldest friends.
+  - Your puppy races across the garden and leaps into your arms.
+  - After years of study you walk across the stage to collect your degree.
+  - The doctor smiles and tells you that the treatment has worked.
+  - It is the first morning of the holidays, and the sun is shining on the sea.
+  - Your little boy gives you a drawing of the two of you holding hands.
+  - You cross the finish line of your first marathon with your family waving.
+  - You turn the key in the door of the home you saved up for.
+  - The whole family is gathered round the table, singing and sharing a feast.
+  - You dance barefoot at your best friend's wedding until dawn.
+  - Your team lifts the cup, and you hug everyone in reach.
+  - You are paid to do the work you have always dreamed of.
+  - Your grandmother squeezes your hand and says how proud she is.
+  - The garden you planted is in full bloom and humming with bees.
+  - You curl up by the fire with cocoa, a good book and a purring cat.
+  - The audience rises to applaud the song that you wrote.
+  - Your sister comes home for good after three years abroad.
+  - You make the last payment on your debts and take the children out for ice cream.
+sadness:
+  - You stroke your old dog's head as the vet puts him to sleep.
+  - You play your late mother's last voicemail just to hear her voice.
+  - Your father no longer remembers your name.
+  - You lay the table for two before recalling that she is gone.
+  - Nobody comes to your birthday, and you put the cake back in its box.
+  - You pack away the tiny clothes of the baby who never came home.
+  - Your partner of twenty years says gently that the love has faded.
+  - You are the only mourner at your friend's funeral.
+  - Your best friend's train pulls out, and you know you will not meet again.
+  - You switch off the lights of the family shop for the last time.
+  - You reach the hospital ten minutes too late to say goodbye.
+  - The children have moved away, and the phone never rings.
+  - You find an unsent letter in which your dead brother asks to make peace.
+  - The injury means that you will never dance again.
+  - You spend the winter holidays alone in a silent flat.
+  - Your grandfather's chair stands empty by the window.
+  - The village where you grew up has been abandoned and is falling down.
+  - You sign the divorce papers and walk home in the rain.
+  - The flood has ruined every photograph of your parents.
+  - Your little girl asks when her daddy is coming back from heaven.
+surprise:
+  - You open the front door and a llama is standing on the mat.
+  - The lights flick on and forty people leap out from behind the furniture.
+  - A DNA test shows that you have an identical twin.
+  - Your quiet accountant turns out to be a world champion sword swallower.
+  - Snow suddenly begins to fall in the middle of July.
+  - You run into your next-door neighbour on a remote island across the world.
+  - The painting you bought for five pounds proves to be a lost Rembrandt.
+  - The statue in the square winks at you and walks away.
+  - You lean on a bookcase and it swings open onto a hidden room.
+  - Your grandmother abruptly answers the waiter in fluent Japanese.
+  - Everyone in the station breaks into the same dance without warning.
+  - You crack an egg and find another whole egg inside it.
+  - A hot-air balloon lands in your back garden during breakfast.
+  - The stranger beside you on the plane has your name and your birthday.
+  - A postcard arrives that was sent sixty years ago.
+  - The prime minister rings your doorbell to ask for directions.
+  - The ring you lost a decade ago comes up around a carrot.
+  - Two colleagues who never speak announce that they have been married for years.
+  - The cat you took for a tom has six kittens overnight.
+  - You glance at the television and see your own face on the news.

@@ -1,0 +1,1 @@
+"""Hybrid programs, in which small networks answer most inputs and the language model the rest."""

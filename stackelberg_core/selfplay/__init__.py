@@ -1,0 +1,1 @@
+"""Tree search, the networks that guide it, and their training."""

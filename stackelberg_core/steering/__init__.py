@@ -1,0 +1,1 @@
+"""Sweeps of activation steering over a benchmark."""
