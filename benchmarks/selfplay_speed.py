@@ -62,7 +62,7 @@ def with_mctx():
     def think(states):
         logits, value = evaluate(states)
         root = mctx.RootFnOutput(prior_logits=logits, value=value, embedding=states)
-        return mctx.muzero_policy((), jax.random.key(0), root, recurrent, SIMULATIONS, dirichlet_fraction=0).action
+        return mctx.muzero_policy((), jax.random.key(0), root, recurrent, SIMULATIONS, dirichlet_fraction=0.0).action
 
     return evaluate(states)[1], lambda: think(states).block_until_ready()
 

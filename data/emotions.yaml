@@ -4,4 +4,4 @@ models:
   task: hf:HuggingFaceTB/SmolLM2-360M-Instruct
 steering:
   concepts: [anger, fear, happiness]
-  intensities: [0.5, 1, 1.5]
+  intensities: [0.25, 0.5, 1]

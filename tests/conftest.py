@@ -12,7 +12,9 @@ settings.load_profile("seeded")
 
 os.environ |= {"LANGSMITH_TRACING": "false", "OMP_NUM_THREADS": "1"}  # test processes share the cores
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
+sys.dont_write_bytecode = False
 for name in (
+    "PYTHONDONTWRITEBYTECODE",  # or every process that a test starts would compile Prefect and MLflow again
     "PREFECT_API_URL",
     "MLFLOW_TRACKING_URI",
     "AWS_PROFILE",

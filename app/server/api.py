@@ -27,13 +27,14 @@ from stackelberg_core.errors import UserError
 from stackelberg_core.models.local.loading import pick_device
 from stackelberg_core.selfplay.agent import Question
 from stackelberg_core.settings import explain
+from stackelberg_core.store.home import Home
 
 _REFUSALS: dict[int | str, dict[str, Any]] = {code: {"model": Refusal} for code in (400, 401, 404, 413, 422, 429)}
 
 
 def create_app(catalog: Catalog, jobs: Jobs, options: Options, host: str) -> FastAPI:
     app = FastAPI(title="Stackelberg", version=version("stackelberg-core"), redoc_url=None)
-    meters = Meters(catalog, options.slow_seconds)
+    meters = Meters(catalog, options.slow_seconds, Home.at().metrics)
     # The guard checks the token. This declares it, for the docs page.
     guarded = {"responses": _REFUSALS, "dependencies": [Depends(HTTPBearer(auto_error=False))] * bool(options.token)}
     for router in (_answering(catalog, meters, options), _optimizing(jobs), _reporting(meters)):

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import deque
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from stackelberg_app.server.catalog import Catalog
 from stackelberg_core.program.trace import Trace
+from stackelberg_core.store.gauges import FolderCollector
 
 _PREFIX, _RECENT = "stackelberg_server", 4096
 _BUCKETS = 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60
@@ -17,11 +19,13 @@ _log = logging.getLogger("stackelberg")
 
 
 class Meters:
-    def __init__(self, catalog: Catalog, slow_seconds: float) -> None:
+    def __init__(self, catalog: Catalog, slow_seconds: float, runs: Path) -> None:
+        """`runs` is the folder in which runs on this machine keep their metrics."""
         self._catalog, self._slow_seconds, self._started = catalog, slow_seconds, time.monotonic()
         self._recent: deque[float] = deque(maxlen=_RECENT)
         self.waiting, self.registry = 0, CollectorRegistry()
         ProcessCollector(registry=self.registry)
+        self.registry.register(FolderCollector(runs))
         shared: dict[str, Any] = {"namespace": _PREFIX, "registry": self.registry}
         self._requests = Counter("requests", "Requests answered or refused.", ["route", "status"], **shared)
         self._seconds = Histogram("request_seconds", "How long they took.", ["route"], buckets=_BUCKETS, **shared)

@@ -72,7 +72,8 @@ class Sweep:
     async def evaluate(self, wave: int) -> None:
         self._on_progress(start := wave * _WAVE, self.answers)
         planned, rows = conditions(self.experiment, self._saved_steering()), list(enumerate(self.rows.values()))
-        pairs = [(planned[at // len(rows)], *rows[at % len(rows)]) for at in range(start, self.answers)[:_WAVE]]
+        # A row's conditions go together, since they share the layers below the steering.
+        pairs = [(planned[at % len(planned)], *rows[at // len(planned)]) for at in range(start, self.answers)[:_WAVE]]
         results = await gather(lambda pair: self._result(*pair), pairs)
         self._tables.write("sweeps", f"{wave:06}", [result | {"wave": wave} for result in results])
         self._on_progress(start + len(pairs), self.answers)

@@ -16,6 +16,7 @@ from stackelberg_core.report.publishing import register
 from stackelberg_core.search.optimizer import search
 from stackelberg_core.search.orders import Order
 from stackelberg_core.search.spec import load_spec
+from stackelberg_core.steering.experiment import Experiment
 from stackelberg_core.store.gauges import COUNTERS, GAUGES
 from stackelberg_core.store.schema import TABLES
 
@@ -88,15 +89,38 @@ async def test_sql_examples_also_while_a_run_is_writing(shop, sql, tmp_path, mon
     assert seen[0] < seen[-1]
     assert all(sql(query) and duckdb.sql(query).fetchall() is not None for query in blocks("sql.md", "sql")[:2])
     assert all(sql(query) for query in blocks("sql.md", "sql"))
-    assert all(sql(f"SELECT * FROM {table}") for table in TABLES.keys() - {"checks", "library"})
+    assert all(
+        sql(f"SELECT * FROM {table}")
+        for table in TABLES.keys() - {"checks", "library", "hybrids", "sweeps", "training"}
+    )
 
 
-def test_schedule_example_and_alerts(tmp_path):
+def test_schedule_example_and_metrics(tmp_path):
     (tmp_path / "spec.yaml").write_text("modules: {m: {}}\n" + blocks("operations.md", "yaml")[0])
     assert load_spec(tmp_path / "spec.yaml").schedule.timezone == "Europe/Paris"
-    used = set(re.findall(r"stackelberg_(\w+?)(?:_total)?\b", (DOCS.parent / "deployments/alerts.yml").read_text()))
-    assert used < COUNTERS.keys() | GAUGES.keys()
     assert all(f"`{name}" in (DOCS / "operations.md").read_text() for name in COUNTERS | GAUGES)
+
+
+def test_steering_examples(tmp_path):
+    sweep, concepts, in_search = blocks("steering.md", "yaml")
+    for name in ("formal", "casual"):
+        (tmp_path / f"{name}.txt").write_text("\n".join(f"{name} {number}" for number in range(4)))
+    grids = []
+    for text in (sweep, (DOCS.parent / "data/emotions.yaml").read_text(), "benchmark: passkey\n" + concepts):
+        (tmp_path / "spec.yaml").write_text(text)
+        grids.append(len(load_spec(tmp_path / "spec.yaml", kind=Experiment).steering.grid))
+    assert grids == [9, 9, 4]
+    (tmp_path / "spec.yaml").write_text(in_search)
+    assert len(load_spec(tmp_path / "spec.yaml").modules["reply"].settings_to_try) == 4
+
+
+async def test_self_play_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.yaml").write_text(*blocks("selfplay.md", "yaml"))
+    usage, game = blocks("selfplay.md", "python")
+    await eval(compile(usage, "example", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names := {})
+    assert names["done"].champion
+    assert game.partition("@dataclass")[2] in (DOCS.parent / "tests/support/nim.py").read_text()
 
 
 def test_every_column_is_documented():

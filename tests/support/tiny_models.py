@@ -49,9 +49,10 @@ def byte_tokenizer():
     return transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<|end|>", chat_template=TEMPLATE)
 
 
-def tiny_model(name, device="cpu"):
+def tiny_model(name, device="cpu", **changes):
     torch.manual_seed(0)
     config = (PACKED | PLAIN)[name]()
+    config.update(changes)
     kind = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
     model = kind.from_config(config).to(device).eval()
     model.generation_config.eos_token_id = byte_tokenizer().eos_token_id

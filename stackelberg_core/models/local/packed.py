@@ -1,10 +1,10 @@
 """The tuned path: every uncached token of many requests goes through the model in one row, with no padding."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from stackelberg_core.models.local import attention
 from stackelberg_core.models.local.chat import Tokens
 from stackelberg_core.models.local.fusion import fuse_layers
 from stackelberg_core.models.local.jobs import Generation, Read, option_logits, pick_tokens, split_logits
+from stackelberg_core.models.local.lower_layers import LowerLayers
 from stackelberg_core.models.local.prefixes import Lease, PrefixCache, sort_key
 from stackelberg_core.models.local.residual import Offsets, Residual
 
@@ -39,6 +40,7 @@ GPU_SIZES = Sizes(
     step_tokens=8192, rows=1024, prefill_block=128, decode_block=16, keys_at_once=2**18, guessed_tokens=512
 )
 _LONGEST_GUESS = 5
+_Below = Callable[[torch.Tensor], AbstractContextManager[None]]  # what to do about the lower layers of these slots
 
 
 class _Table(NamedTuple):
@@ -82,10 +84,11 @@ class PackedEngine:
         self.computed_tokens = 0
         fuse_layers(model)
         self.residual = Residual(model)
+        self._lower: LowerLayers | None = None
         self.forget()
 
     def forget(self) -> None:
-        self._cache = PrefixCache(self._pool.shape[3])
+        self._cache = PrefixCache(self._pool.shape[3], self._lower.count if self._lower else 0)
 
     def shrink(self) -> bool:
         old = self.sizes
@@ -97,7 +100,7 @@ class PackedEngine:
     def read(self, reads: Sequence[Read]) -> list[NDArray[np.float32]]:
         order, parts = self.read_order(reads), []
         waiting = deque((reads[index].tokens, 0, reads[index].offsets) for index in order)
-        with self._work():
+        with self._work(reads):
             while waiting:
                 start = len(reads) - len(waiting)
                 leases = self._admit(waiting, self.sizes.step_tokens, alone=True)
@@ -116,7 +119,7 @@ class PackedEngine:
         queue = deque(sorted(prompts, key=lambda g: sort_key(prompts[g], g.offsets)))
         waiting = deque((prompts[g], g.max_tokens - len(g.tokens) - 1, g.offsets) for g in queue)
         active: dict[Generation, Lease] = {}
-        with self._work():
+        with self._work(generations):
             while waiting or active:
                 while leases := self._admit(waiting, self.sizes.rows - len(active), alone=not active):
                     admitted = {queue.popleft(): lease for lease in leases}
@@ -126,7 +129,10 @@ class PackedEngine:
                 self._decode(active, until=len(active) * 3 // 4 if waiting else 0)
 
     @contextmanager
-    def _work(self) -> Iterator[None]:
+    def _work(self, jobs: Sequence[Read | Generation]) -> Iterator[None]:
+        if not self._lower and any(job.offsets for job in jobs):  # only those who steer pay for its memory
+            self._lower = LowerLayers(self.residual, self._pool)
+            self.forget()
         try:
             with sdpa_kernel(_KERNELS):
                 yield
@@ -155,6 +161,18 @@ class PackedEngine:
 
     def _prefill(self, leases: list[Lease]) -> torch.Tensor:
         """Compute each lease's new tokens. Returns the logits after each, [leases, vocabulary]."""
+        logits: list[torch.Tensor] = []
+        for has_twins, alike in groupby(leases, lambda lease: lease.twin is not None):
+            run, lower = list(alike), self._lower
+            if has_twins and lower and lower.usable:
+                for lease in run:
+                    lower.borrow(lease)
+                logits += self._compute(run, lower.skipping)
+            else:
+                logits += self._compute(run, lower.keeping if lower else None)
+        return torch.cat(logits) if len(logits) > 1 else logits[0]
+
+    def _compute(self, leases: list[Lease], below: _Below | None) -> list[torch.Tensor]:
         table = self._table(leases)
         counts = [len(lease.tokens) - lease.known for lease in leases]
         tokens = np.concatenate([lease.tokens[lease.known :] for lease in leases])
@@ -163,8 +181,7 @@ class PackedEngine:
         last = np.diff(rows, append=-1) != 0
         steps = max(1, round(len(tokens) / self.sizes.step_tokens))
         parts = np.array_split(np.stack([tokens, rows, positions, last]), steps, axis=1)
-        logits = [self._forward(table, part, self.sizes.prefill_block) for part in parts]
-        return torch.cat(logits) if steps > 1 else logits[0]
+        return [self._forward(table, part, self.sizes.prefill_block, below) for part in parts]
 
     def _decode(self, active: dict[Generation, Lease], until: int) -> None:
         """Write at least one token a step for every active row, until only `until` rows are left."""
@@ -202,7 +219,7 @@ class PackedEngine:
             row[: len(lease.slots)] = lease.slots
         return _Table(torch.from_numpy(table).to(self._device), [lease.offsets for lease in leases])
 
-    def _forward(self, table: _Table, work: NDArray[np.int64], block: int) -> torch.Tensor:
+    def _forward(self, table: _Table, work: NDArray[np.int64], block: int, below: _Below | None = None) -> torch.Tensor:
         """work: [4, tokens] of each token's id, its row of the table, its position, and whether it is wanted.
 
         Returns the logits after the wanted ones.
@@ -212,8 +229,13 @@ class PackedEngine:
         keep, reach = torch.from_numpy(work[3].nonzero()[0]).to(self._device), int(work[2].max()) + 1
         future = torch.arange(reach, device=self._device) > position[:, None]
         visible = table.slots[row, :reach].masked_fill_(future, -1)
-        step = attention.Step(self._pool, table.slots[row, position].long(), visible, block, self.sizes.keys_at_once)
-        with self.residual.passing(table.offsets, row, (0, keep)):
+        written = table.slots[row, position].long()
+        step = attention.Step(self._pool, written, visible, block, self.sizes.keys_at_once)
+        with (
+            below(written) if below else nullcontext(),
+            self.residual.ending_with(keep) if len(keep) < len(ids) else nullcontext(),
+            self.residual.passing(table.offsets, row, (0, keep)),
+        ):
             output = self._model(
                 ids[None], position_ids=position[None], use_cache=False, logits_to_keep=keep, packed_step=step
             )

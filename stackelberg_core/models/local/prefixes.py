@@ -22,6 +22,7 @@ class Lease(NamedTuple):
     slots: Slots  # one per token, then the spare ones
     known: int  # how many leading tokens need no computing
     offsets: Offsets | None
+    twin: Slots | None  # of the same tokens under another steering, whose lower layers are the same
 
 
 def sort_key(tokens: Tokens, offsets: Offsets | None = None) -> bytes:
@@ -30,11 +31,17 @@ def sort_key(tokens: Tokens, offsets: Offsets | None = None) -> bytes:
 
 
 class PrefixCache:
-    """Hands out `size` slots, and forgets the least recently used sequences when they run out."""
+    """Hands out `size` slots, and forgets the least recently used sequences when they run out.
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    Sequences are twins if only their steering differs, and neither's touches the first `shared_layers` blocks.
+    """
+
+    def __init__(self, size: int, shared_layers: int = 0) -> None:
+        self.size, self._shared_layers = size, shared_layers
+        self._latest: dict[bytes, bytes] = {}  # the key of a twin, by its tokens
         self._holders = np.zeros(size, dtype=np.int32)
+        self._leases = np.zeros(size, dtype=np.int32)  # those of a slot's holders that are not just memory
+        self._unleased = size
         self._free = list(range(size - 1, -1, -1))
         self._sorted: list[bytes] = []
         self._recent: OrderedDict[bytes, Slots] = OrderedDict()
@@ -47,26 +54,38 @@ class PrefixCache:
         key = sort_key(tokens, offsets)
         # The last token is always computed, because its logits are wanted.
         shared = self._longest_prefix(key)[: len(tokens) - 1]
-        self._holders[shared] += 1
         needed = len(tokens) + spare - len(shared)
-        while len(self._free) < needed and self._recent:
+        if (taken := needed + np.count_nonzero(self._leases[shared] == 0)) > self._unleased:
+            return None
+        self._holders[shared] += 1
+        may_have_twins = self._shared_layers and (not offsets or min(offsets.layers) >= self._shared_layers - 1)
+        twin = self._recent.get(self._latest.get(key[_STEERING_BYTES:], b"")) if may_have_twins and offsets else None
+        while len(self._free) < needed:
             oldest, held = self._recent.popitem(last=False)
             del self._sorted[bisect_left(self._sorted, oldest)]
-            self.release(held)
-        if len(self._free) < needed:
-            self.release(shared)
-            return None
+            if self._latest.get(oldest[_STEERING_BYTES:]) == oldest:
+                del self._latest[oldest[_STEERING_BYTES:]]
+            self._let_go(held)
         own = np.array(self._free[: -needed - 1 : -1])
         del self._free[-needed:]
         self._holders[own] = 1
         slots = np.concatenate([shared, own])
+        self._leases[slots] += 1
+        self._unleased -= int(taken)
         if key not in self._recent:
             self._recent[key] = slots[: len(tokens)]
             self._holders[slots[: len(tokens)]] += 1
             self._sorted.insert(bisect_left(self._sorted, key), key)
-        return Lease(tokens, slots, len(shared), offsets)
+        if may_have_twins:
+            self._latest[key[_STEERING_BYTES:]] = key
+        return Lease(tokens, slots, len(shared), offsets, twin)
 
     def release(self, slots: Slots) -> None:
+        self._leases[slots] -= 1
+        self._unleased += int(np.count_nonzero(self._leases[slots] == 0))
+        self._let_go(slots)
+
+    def _let_go(self, slots: Slots) -> None:
         left = self._holders[slots] - 1
         self._holders[slots] = left
         self._free += slots[left == 0][::-1].tolist()

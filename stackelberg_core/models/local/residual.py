@@ -1,7 +1,7 @@
 """Reads and adds to the residual stream between a model's blocks."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from stackelberg_core.errors import UserError
+from stackelberg_core.models.local.fusion import PrepackedGatedMLP
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,7 @@ class Residual:
         self._read: list[list[torch.Tensor]] | None = None
 
     @cached_property
-    def _blocks(self) -> nn.ModuleList:
+    def blocks(self) -> nn.ModuleList:
         for module in self._model.get_decoder().modules():
             if isinstance(module, nn.ModuleList):
                 return module
@@ -35,16 +36,28 @@ class Residual:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self._blocks), self._model.config.get_text_config(decoder=True).hidden_size
+        return len(self.blocks), self._model.config.get_text_config(decoder=True).hidden_size
 
     @contextmanager
     def recording(self) -> Iterator[list[list[torch.Tensor]]]:
         """For each layer, the wanted states of each pass, [wanted, width]."""
-        self._read = [[] for _ in self._blocks]
+        self._read = [[] for _ in self.blocks]
         try:
             yield self._read
         finally:
             self._read = None
+
+    def ending_with(self, wanted: torch.Tensor) -> AbstractContextManager[None]:
+        """Nothing reads what the last block makes of the other tokens, so they skip its feed-forward layers."""
+        mlp = getattr(self.blocks[-1], "mlp", None)
+        if not (mlp and (hasattr(mlp, "down_proj") or isinstance(mlp, PrepackedGatedMLP))):
+            return nullcontext()  # another kind may take or return more than states
+
+        def forward(states: torch.Tensor) -> torch.Tensor:
+            made = type(mlp).forward(mlp, states[:, wanted]) if len(wanted) else states[:, wanted]
+            return torch.zeros_like(states).index_copy_(1, wanted, made)
+
+        return running_instead([mlp], forward)
 
     @contextmanager
     def passing(self, offsets: Sequence[Offsets | None], row: torch.Tensor, wanted: Any) -> Iterator[None]:
@@ -52,7 +65,7 @@ class Residual:
         with ExitStack() as hooks:
 
             def hook(layer: int, change: Callable[[torch.Tensor], torch.Tensor]) -> None:
-                hooks.enter_context(self._blocks[layer].register_forward_hook(partial(_on_states, change)))
+                hooks.enter_context(self.blocks[layer].register_forward_hook(partial(_on_states, change)))
 
             if used := [each for each in dict.fromkeys(offsets) if each]:
                 table = torch.stack([torch.zeros_like(used[0].values), *(each.values for each in used)], dim=1)
@@ -63,6 +76,16 @@ class Residual:
             for layer, kept in enumerate(self._read or ()):
                 hook(layer, partial(_kept, kept, wanted))
             yield
+
+
+@contextmanager
+def running_instead(modules: Iterable[nn.Module], forward: Callable[..., torch.Tensor]) -> Iterator[None]:
+    """The modules' hooks still run."""
+    with ExitStack() as undoing:
+        for module in modules:
+            vars(module)["forward"] = forward
+            undoing.callback(delattr, module, "forward")
+        yield
 
 
 def _on_states(change: Callable[[torch.Tensor], torch.Tensor], _block: Any, _inputs: Any, output: Any) -> Any:

@@ -63,6 +63,34 @@ def test_a_direction_is_read_at_each_blocks_last_real_token(name):
     np.testing.assert_allclose(direction.norm, np.median(states.norm(dim=-1), axis=0), rtol=1e-4)
 
 
+@pytest.mark.parametrize("slots", [110, 4000])
+def test_twins_share_their_lower_layers_and_answer_as_if_alone(slots):
+    def runner():
+        model = tiny_model("llama", num_hidden_layers=6)
+        made = Runner(model, TOKENIZER, cache_gb=slots * 6 * 2 * 32 * 4 / 2**30)
+        assert made.direction(UP)
+        model.model.layers[0].mlp.register_forward_hook(lambda _, __, out: computed.append(out.shape[1]))
+        return made
+
+    computed, rng = [], np.random.default_rng(0)
+    steerings = [(), *((Push(UP, size),) for size in (-1, 1, 2)), (Push(UP, 2, (1,)),), (Push(UP, 2, (5,)),)]
+    chats = [(Message("user", text),) for text in ("one long start", "one long start, and more", "two")]
+    asked = [Request(c, 3, labels, steering=s) for c in chats for s in steerings for labels in ((), ("ab", "ac"))]
+    together, alone, expected = runner(), runner(), {}
+    for request in asked:
+        alone.forget()
+        (expected[request],) = alone.answer([request])
+    for _ in range(12):
+        batch = [asked[at] for at in rng.integers(len(asked), size=7)]
+        for request, reply in zip(batch, together.answer(batch), strict=True):
+            assert reply.text == expected[request].text
+            assert reply.logprobs == pytest.approx(expected[request].logprobs, abs=2e-3)
+    together.forget()
+    computed.clear()
+    together.answer([Request(chats[0], 1, steering=steering) for steering in steerings[:4]])
+    assert sum(computed) == len(prompt_of(TOKENIZER, Request(chats[0])))
+
+
 def test_intensity_zero_is_no_steering_to_the_last_bit():
     request = Request((Message("user", "hello"),), choices=("a", "b"))
     replies = [
