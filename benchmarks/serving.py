@@ -30,9 +30,13 @@ CLIENTS, REGISTRY = 32, Registry(Home.at())
 
 @asynccontextmanager
 async def started(*command):
+    workers = int(command[-1]) if "--workers" in command else 1
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    environment = os.environ | {"MLFLOW_TRACKING_URI": REGISTRY.uri}
+    environment = os.environ | {
+        "MLFLOW_TRACKING_URI": REGISTRY.uri,
+        "OMP_NUM_THREADS": str(max(1, os.cpu_count() // workers)),
+    }
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     process = await asyncio.create_subprocess_exec(
         *command, "--port", str(port), env=environment, start_new_session=True, **quiet

@@ -125,14 +125,13 @@ class Distillation:
 
         for name in self._names:
             asked, answered = await validate(chosen), await validate(chosen | {name: 0.0})
-            pairs = [
-                (sure, new - old)
+            outcomes = [
+                (sure, new, old)
                 for rollout, new, old in zip(answered, counted_scores(answered), counted_scores(asked), strict=True)
                 if new is not None and old is not None and (step := rollout.trace.steps.get(name))
                 if (sure := step.confidence) is not None
             ]
-            share = self._max_loss / len(self._names)
-            chosen[name] = lowest_threshold([sure for sure, _ in pairs], [gain for _, gain in pairs], share)
+            chosen[name] = lowest_threshold(outcomes, self._max_loss / len(self._names))
         return chosen
 
     async def _verify(self, fits: Mapping[str, Fit], thresholds: dict[str, float | None]) -> Distilled:

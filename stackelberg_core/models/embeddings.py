@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from hashlib import blake2b
 from typing import Any
 
@@ -17,7 +17,8 @@ from stackelberg_core.models.in_process import TORCH_THREAD
 Vectors = NDArray[np.float32]
 
 _HOSTED_BATCH = 128
-_BATCH, _MAX_TOKENS, _REMEMBERED = 32, 256, 20_000
+_MAX_TOKENS, _MAX_CHARACTERS, _REMEMBERED = 256, 16_384, 20_000
+_BATCH_TOKENS, _PASS_TOKENS = 2048, 64
 
 
 class Embedder:
@@ -25,7 +26,6 @@ class Embedder:
 
     def __init__(self, model_id: str) -> None:
         self._name = model_id.removeprefix("hf:")
-        self._loaded: tuple[Any, Any] | None = None
         self._known: LRUCache[bytes, Vectors] = LRUCache(_REMEMBERED)
 
     def embed(self, texts: Sequence[str]) -> Vectors:
@@ -38,28 +38,49 @@ class Embedder:
     def _embed(self, texts: Sequence[str]) -> Vectors:
         keys = {text: blake2b(text.encode(errors="replace"), digest_size=16).digest() for text in texts}
         found = {text: self._known[key] for text, key in keys.items() if key in self._known}
-        new = sorted(keys.keys() - found.keys(), key=lambda text: (len(text), text))
-        for start in range(0, len(new), _BATCH):
-            batch = new[start : start + _BATCH]
-            for text, vector in zip(batch, self._encode(batch), strict=True):
+        if new := sorted(keys.keys() - found.keys()):
+            for text, vector in zip(new, self._encode(new), strict=True):
                 found[text] = self._known[keys[text]] = vector.copy()  # a view would keep its whole batch
         return np.stack([found[text] for text in texts])
 
-    def _encode(self, texts: list[str]) -> NDArray[np.float32]:
+    @cached_property
+    def _loaded(self) -> tuple[Any, Any]:
         import torch
         from transformers import AutoModel, AutoTokenizer
 
+        from stackelberg_core.models.local.fusion import prepack
         from stackelberg_core.models.local.loading import load_pretrained, pick_device
 
-        if self._loaded is None:
-            model = load_pretrained(self._name, AutoModel, dtype=torch.float32).to(pick_device()).eval()
-            self._loaded = model, load_pretrained(self._name, AutoTokenizer)
+        prepack(model := load_pretrained(self._name, AutoModel, dtype=torch.float32).to(pick_device()).eval())
+        return model, load_pretrained(self._name, AutoTokenizer)
+
+    def _encode(self, texts: list[str]) -> Vectors:
+        import torch
+
         model, tokenizer = self._loaded
-        batch = tokenizer(texts, padding=True, truncation=True, max_length=_MAX_TOKENS, return_tensors="pt")
-        with torch.inference_mode():
-            states = model(**batch.to(model.device)).last_hidden_state
-            pooled = (states * batch["attention_mask"][..., None]).sum(1)
-            return torch.nn.functional.normalize(pooled).cpu().numpy()
+        tokens = tokenizer([text[:_MAX_CHARACTERS] for text in texts], truncation=True, max_length=_MAX_TOKENS)[
+            "input_ids"
+        ]
+        vectors = np.empty((len(texts), model.config.hidden_size), np.float32)
+        for batch in _alike([len(own) for own in tokens]):
+            ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(tokens[at]) for at in batch], True, -1).to(model.device)
+            with torch.inference_mode():
+                states = model(ids.where(ids >= 0, tokenizer.pad_token_id), (ids >= 0).long()).last_hidden_state
+                vectors[batch] = torch.nn.functional.normalize((states * (ids >= 0)[..., None]).sum(1)).cpu().numpy()
+        return vectors
+
+
+def _alike(lengths: Sequence[int]) -> list[list[int]]:
+    """Batches of indices. A new one starts where padding would cost more than another pass."""
+    batches: list[list[int]] = []
+    padding = 0
+    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
+        padding += lengths[batches[-1][0]] - lengths[index] if batches else 0
+        if not batches or padding > _PASS_TOKENS or len(batches[-1]) * lengths[index] > _BATCH_TOKENS:
+            batches.append([])
+            padding = 0
+        batches[-1].append(index)
+    return batches
 
 
 @lru_cache(maxsize=2)

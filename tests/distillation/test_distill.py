@@ -76,9 +76,14 @@ async def test_an_inner_module_learns_from_rollouts_and_never_from_held_out_rows
 
 
 def test_the_threshold_spends_the_allowed_loss_and_no_more():
-    confidence, gains = [0.9, 0.8, 0.7, 0.7, 0.2], [0, 1, 1, -1, -1]
-    assert [lowest_threshold(confidence, gains, loss) for loss in (0, 0.19, 0.2)] == [0.7, 0.7, 0.2]
-    assert lowest_threshold([0.9, 0.5], [-1, 0], 0) is lowest_threshold([], [], 0) is None
+    rows = [(0.99, 1, 1), (0.98, 1, 0), (0.97, 1, 0), (0.97, 0, 1), (0.9, 0, 1)]
+    assert [lowest_threshold(rows, loss) for loss in (0, 0.19, 0.2)] == [0.97, 0.97, 0.9]
+    assert lowest_threshold([(0.9, 0, 1), (0.5, 1, 1)], 0) is lowest_threshold([], 0) is None
+
+
+def test_an_unsure_student_needs_many_rows_to_be_believed():
+    rows = [(0.95, 1, 1)] * 8 + [(0.3, 1, 0), (0.3, 1, 1)]
+    assert (lowest_threshold(rows, 0), lowest_threshold(rows * 20, 0)) == (0.95, 0.3)
 
 
 async def test_mistakes_are_named_and_a_low_limit_loses_nothing(shop, tmp_path):

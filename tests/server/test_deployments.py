@@ -63,5 +63,5 @@ def test_the_dashboard_and_the_alerts_use_only_metrics_that_the_server_shows(tmp
     meters.count_trace("shop", Trace())
     shown = set(re.findall(r"^\w+", generate_latest(meters.registry).decode(), re.MULTILINE))
     asked = (FOLDER / "compose/grafana/dashboard.json").read_text() + (FOLDER / "alerts.yml").read_text()
-    assert 10 < len(used := set(re.findall(r"(?:stackelberg|process)_\w+", asked)))
+    assert len(used := set(re.findall(r"(?:stackelberg|process)_\w+", asked))) > 10
     assert used < shown

@@ -57,6 +57,13 @@ def fuse_layers(model: Any) -> None:
     _fuse_children(model, prepacks)
 
 
+@torch.no_grad()
+def prepack(model: Any) -> None:
+    """For float32 too, where oneDNN is much faster than MKL on AMD's processors, and differs only by rounding."""
+    if model.device.type == "cpu" and torch.backends.mkldnn.is_available():
+        _fuse_children(model, prepacks=True)
+
+
 def _fuse_children(parent: nn.Module, prepacks: bool) -> None:
     for name, module in parent.named_children():
         if faster := _faster(module, prepacks):
