@@ -76,9 +76,8 @@ async def speed(experiment, home, batch):
         time.perf_counter() - started,
         np.mean([a.strip() == b for a, b in zip(answers, ours_said, strict=True)]),
     )
-    print(
-        f"{len(answers)} answers in {model.dtype}: ours {ours:.0f} s, steering-vectors {peer:.0f} s ({peer / ours:.2f}x); {same:.0%} the same"
-    )
+    print(f"{len(answers)} answers in {model.dtype}, {same:.0%} the same")
+    print(f"ours {ours:.0f} s, steering-vectors {peer:.0f} s ({peer / ours:.2f}x)")
     return planned
 
 

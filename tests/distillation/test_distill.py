@@ -32,7 +32,7 @@ def test_a_tuned_program_becomes_a_hybrid_like_any_other_program(shop, cli, sql,
 
 
 async def test_rows_that_only_the_model_can_answer_fall_back_to_it(shop, tmp_path):
-    """A code's shelf depends on arithmetic, which an embedding cannot see. The model knows only codes and half the kinds."""
+    """A code's shelf depends on arithmetic, which an embedding cannot see. The model knows codes and half the kinds."""
     usual = shop.models["task"]
     coded = [{"input": f"sealed crate, code {n * 7919}", "answer": SHELVES[n * 7919 % 6]} for n in range(160)]
     known = {row["input"]: row["answer"] for row in coded}

@@ -37,7 +37,8 @@ def serving(folder, *arguments, token=None):
         subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=log, text=True) as process,
     ):
         try:
-            assert (line := process.stdout.readline()), (folder / "log").read_text()
+            line = process.stdout.readline()
+            assert line, (folder / "log").read_text()
             headers = {"Authorization": f"Bearer {token}"} if token else {}
             with httpx.Client(base_url=line.split()[1], headers=headers, timeout=120, trust_env=False) as client:
                 yield client, process
