@@ -6,7 +6,9 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 
+from stackelberg_core.environment import TEMPORARY_SERVER
 from stackelberg_core.errors import UserError
 from stackelberg_core.store.home import Home
 
@@ -31,6 +33,7 @@ def prefect_server(home: Home, meanwhile: Callable[[], object]) -> Iterator[None
     command = [sys.executable, "-P", "-m", "stackelberg_app.temporary_server", str(home.prefect / "start.lock")]
     client = {"PREFECT_HOME": str(home.prefect), "PREFECT_API_AUTH_STRING": password}
     environment = os.environ | client | {"PREFECT_SERVER_API_AUTH_STRING": password, "PREFECT_UI_ENABLED": "false"}
+    environment["PREFECT_SERVER_REGISTER_BLOCKS_ON_START"] = "false"  # no flow here uses a stored one
     with (log_path := home.prefect / "server.log").open("ab") as log:
         # In a session of its own it outlives Ctrl-C for long enough to be told how the flow ended.
         server = subprocess.Popen(
@@ -38,19 +41,23 @@ def prefect_server(home: Home, meanwhile: Callable[[], object]) -> Iterator[None
         )
     with server:
         assert server.stdout
-        try:
-            meanwhile()
-        except BaseException:
-            server.kill()  # a mistake should not wait for it to start
-            raise
-        if not (port := server.stdout.readline().strip()).isdigit():
-            raise UserError(f"Prefect's temporary server did not start. See {log_path}.")
-        client |= {"PREFECT_API_URL": f"http://127.0.0.1:{int(port)}/api", "STACKELBERG_TEMPORARY_SERVER": "1"}
+        port = server.stdout.readline().decode().strip()
+        client |= {"PREFECT_API_URL": f"http://127.0.0.1:{port}/api", TEMPORARY_SERVER: "1"}
         os.environ |= client
         try:
-            yield
+            try:
+                meanwhile()
+                import_module("prefect.flow_engine")
+            except BaseException:
+                server.kill()  # a mistake should not wait for it to start
+                raise
+            if not server.stdout.readline():
+                raise UserError(f"Prefect's temporary server did not start. See {log_path}.")
+            try:
+                yield
+            finally:
+                _flush_events()
         finally:
-            _flush_events()
             for name in client:
                 del os.environ[name]
 

@@ -1,6 +1,7 @@
 """A Prefect server that ends when its parent does, however the parent ends.
 
-Run as a module, with the path of a lock file. It prints its port once it answers, and stops when its input closes.
+Run as a module, with the path of a lock file. It prints its port at once, and a second line when it answers. It stops
+when its input closes.
 """
 
 import os
@@ -14,17 +15,17 @@ from filelock import FileLock
 def serve(lock_file: str) -> None:
     parent_gone = threading.Event()
     threading.Thread(target=_watch_parent, args=(parent_gone,), daemon=True).start()
+    listener, migrating = socket.create_server(("127.0.0.1", 0)), FileLock(lock_file)
+    print(listener.getsockname()[1], flush=True)
     import uvicorn
     from prefect.server.api.server import create_app
-
-    listener, migrating = socket.create_server(("127.0.0.1", 0)), FileLock(lock_file)
 
     class Server(uvicorn.Server):
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:
             with migrating:  # two servers must not migrate one new database at once
                 await super().startup(sockets)
             if self.started:
-                print(listener.getsockname()[1], flush=True)
+                print("ready", flush=True)
 
         async def on_tick(self, counter: int) -> bool:
             return parent_gone.is_set() or await super().on_tick(counter)

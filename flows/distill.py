@@ -3,6 +3,7 @@
 from prefect import flow, get_run_logger
 
 from stackelberg_core.distillation import job
+from stackelberg_core.distillation.publishing import Distilled
 from stackelberg_core.search.loading import load_program
 from stackelberg_tasks.hardware import gpus_of, holding
 
@@ -10,7 +11,7 @@ from stackelberg_tasks.hardware import gpus_of, holding
 @flow(name="distill", persist_result=False)
 async def distill(
     program: str, spec: str | None = None, max_loss: float = 0.0, calls: int = 5000, home: str | None = None
-) -> job.Distilled:
+) -> Distilled:
     """Trains networks that answer when confident, checks the hybrid on held-out rows, and registers it.
 
     Args:

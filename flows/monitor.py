@@ -3,13 +3,14 @@
 from prefect import flow
 
 from stackelberg_core.report.publishing import Outcome
-from stackelberg_core.search.drift import Health
+from stackelberg_core.search.drift import Health, check_champion
 from stackelberg_core.search.orders import FEWEST_NEWEST
 from stackelberg_core.search.spec import load_spec
+from stackelberg_core.store.home import Home
 from stackelberg_flows.optimize import optimize
 from stackelberg_tasks import artifacts
 from stackelberg_tasks.hardware import gpus_of, holding
-from stackelberg_tasks.monitoring import check_champion
+from stackelberg_tasks.stage import uncached
 
 
 @flow(name="monitor", persist_result=False)
@@ -22,7 +23,8 @@ async def monitor(spec: str, home: str | None = None) -> tuple[Health, Outcome |
     """
     loaded = load_spec(spec, home)
     async with holding(gpus_of(loaded)):
-        health = await check_champion(spec, home)
+        # Its answers are not cached, so a retry would pay for all of them again.
+        health = await uncached(check_champion, loaded, Home.at(home), retry=False)
     await artifacts.show_health(loaded.name, health)
     if not (health.drifted and loaded.monitor.reoptimize):
         return health, None

@@ -1,8 +1,5 @@
 """Tunes the program in a spec, checks it on held-out rows, and registers it."""
 
-from collections.abc import Callable
-from contextvars import ContextVar
-
 from prefect import flow
 
 from stackelberg_core.environment import Workers
@@ -10,13 +7,9 @@ from stackelberg_core.models.budget import Budget
 from stackelberg_core.report.publishing import Outcome
 from stackelberg_core.search.checkpoints import finished, resume
 from stackelberg_core.search.orders import Order
-from stackelberg_core.search.progress import Progress
 from stackelberg_tasks import artifacts
 from stackelberg_tasks import optimization as tasks
 from stackelberg_tasks.hardware import dask_cluster, gpus_of, holding
-
-# A flow's parameters must be plain data, so a caller in the same process listens here.
-progress_listener: ContextVar[Callable[[Progress], None]] = ContextVar("progress_listener", default=lambda _: None)
 
 
 @flow(name="optimize", persist_result=False)
@@ -38,7 +31,7 @@ async def optimize(
         workers: Run the models on this many local Dask workers, or on those of a scheduler at tcp://host:port.
         home: The folder or s3:// prefix for all state. The default is STACKELBERG_HOME, or else ./.stackelberg.
     """
-    run = Order(spec, from_champion, newest, budget, home).run(progress_listener.get())
+    run = Order(spec, from_champion, newest, budget, home).run()
     with dask_cluster(0 if finished(run) else workers) as cluster:
         async with holding([] if cluster else gpus_of(run.spec)), run.opened(cluster):
             bar = await artifacts.take_over(run)

@@ -1,16 +1,11 @@
 """Sweeps steering over concepts and intensities."""
 
-from collections.abc import Callable
-from contextvars import ContextVar
-
 from prefect import flow
 
 from stackelberg_core.steering.exports import Findings, export
 from stackelberg_core.steering.sweep import Sweep
 from stackelberg_tasks.hardware import gpus_of, holding
 from stackelberg_tasks.stage import uncached
-
-progress_listener: ContextVar[Callable[[int, int], None]] = ContextVar("sweep_listener", default=lambda *_: None)
 
 
 @flow(name="steer", persist_result=False)
@@ -22,7 +17,7 @@ async def steer(experiment: str, out: str | None = None, home: str | None = None
         out: The folder or s3:// prefix for the exports. The default is the run's own.
         home: The folder or s3:// prefix for all state.
     """
-    sweep = Sweep.from_file(experiment, home, on_progress=progress_listener.get())
+    sweep = Sweep.from_file(experiment, home)
     async with holding(gpus_of(sweep.experiment)), sweep.opened():
         await uncached(sweep.read_directions)
         for wave in sweep.waves_left():

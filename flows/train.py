@@ -1,16 +1,11 @@
 """Trains a network by self-play, or on puzzles."""
 
-from collections.abc import Callable
-from contextvars import ContextVar
-
 from prefect import flow
 
 from stackelberg_core.selfplay.publishing import Trained, register, tracking
-from stackelberg_core.selfplay.training import Round, Training
+from stackelberg_core.selfplay.training import Training
 from stackelberg_tasks.hardware import gpus, holding
 from stackelberg_tasks.stage import uncached
-
-progress_listener: ContextVar[Callable[[Round], None]] = ContextVar("round_listener", default=lambda _: None)
 
 
 @flow(name="train", persist_result=False)
@@ -21,7 +16,7 @@ async def train(config: str, home: str | None = None) -> Trained:
         config: The configuration's path on the worker's machine, or an s3:// address.
         home: The folder or s3:// prefix for all state.
     """
-    training = Training.from_file(config, home, on_progress=progress_listener.get())
+    training = Training.from_file(config, home)
     async with holding(gpus({training.config.device})), training.opened():
         with tracking(training) as track:
             while training.progress < 1:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from stackelberg_core.integrations.sklearn_estimator import StackelbergEstimator as StackelbergEstimator
     from stackelberg_core.program.candidate import SystemCandidate as SystemCandidate
     from stackelberg_core.program.module import Module as Module
+    from stackelberg_core.progress import reporting_to as reporting_to
     from stackelberg_core.search.evaluator import BaseEvaluator as BaseEvaluator
     from stackelberg_core.search.evaluator import Rollout as Rollout
     from stackelberg_core.search.feedback import Feedback as Feedback
@@ -58,6 +59,7 @@ _HOMES = {
     "from_dspy": "integrations.dspy_programs",
     "load_agent": "selfplay.agent",
     "load_program": "search.loading",
+    "reporting_to": "progress",
     "solve": "game.solving",
     "solve_many": "game.batched",
     "steer": "steering.exports",

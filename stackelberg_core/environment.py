@@ -12,6 +12,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict, TomlConfigSettin
 from stackelberg_core.errors import UserError, did_you_mean
 
 Workers = Annotated[int, Field(ge=0, le=256)] | Annotated[str, Field(pattern=r"^(tcp|tls)://\S+$")]
+TEMPORARY_SERVER = "STACKELBERG_TEMPORARY_SERVER"  # set while PREFECT_API_URL names this command's own server
 _Model = str | dict[str, Any] | None  # an id, or all of a model's settings
 
 
@@ -37,6 +38,10 @@ class Environment(BaseSettings):
     @classmethod
     def settings_customise_sources(cls, settings_cls: type[BaseSettings], *_: Any, **sources: Any) -> tuple[Any, ...]:
         return sources["env_settings"], TomlConfigSettingsSource(settings_cls, settings_file())
+
+
+def shares_prefect_server() -> bool:
+    return bool(os.environ.get("PREFECT_API_URL")) and TEMPORARY_SERVER not in os.environ
 
 
 def settings_file() -> Path:

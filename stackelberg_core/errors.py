@@ -28,6 +28,10 @@ class BudgetError(Exception):
     """The budget cannot pay for another call."""
 
 
+def needs_extra(what: str, extra: str) -> str:
+    return f"{what} needs the {extra!r} extra. In Stackelberg's clone, run: pip install '.[{extra}]'"
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest known name, or else lists them."""
     names = list(known)

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from functools import cache
+from pathlib import Path
 
 
 def digest(*parts: object) -> str:
@@ -12,3 +14,9 @@ def digest(*parts: object) -> str:
 def seed_of(*parts: object) -> int:
     """A seed below 2**31, which every provider accepts."""
     return int(digest(*parts), 16) % 2**31
+
+
+@cache
+def code_version() -> str:
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

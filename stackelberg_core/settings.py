@@ -8,7 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from stackelberg_core.errors import did_you_mean
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
+Device = Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")]
 _PATTERN_HINTS = {
+    "device": "write auto, cpu, mps, cuda, or one GPU such as cuda:1.",
     "name": "use up to 64 of the letters a to z, digits, dots, dashes and underscores.",
     "[key]": "start a module's name with a letter, and use only letters, digits, dashes and underscores.",
     "base_url": "write it as http://host/path or https://host/path, with no user or password.",
@@ -19,7 +21,9 @@ _PATTERN_HINTS = {
 class Settings(BaseModel):
     """Immutable, and refuses an unknown key with the nearest known one."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -11,12 +11,10 @@ from prefect.client.schemas.actions import GlobalConcurrencyLimitCreate
 from prefect.concurrency.asyncio import concurrency
 from prefect.exceptions import ObjectAlreadyExists
 
-from stackelberg_core.environment import environment
-from stackelberg_core.errors import UserError
+from stackelberg_core.environment import TEMPORARY_SERVER, environment
+from stackelberg_core.errors import UserError, needs_extra
 from stackelberg_core.models.remote import Cluster
 from stackelberg_core.program.candidate import Task
-
-TEMPORARY_SERVER = "STACKELBERG_TEMPORARY_SERVER"
 
 
 @contextmanager
@@ -28,7 +26,7 @@ def dask_cluster(workers: int | str | None) -> Iterator[Cluster | None]:
     try:
         from prefect_dask.task_runners import DaskTaskRunner
     except ImportError:
-        raise UserError("Workers need Stackelberg's 'dask' extra. Install it.") from None
+        raise UserError(needs_extra("Running on workers", "dask")) from None
     if isinstance(workers, str):
         runner = DaskTaskRunner(address=workers)
     else:

@@ -21,14 +21,12 @@ def distill(
     """Train small networks to answer in the language model's place when they are confident."""
     import asyncio
 
-    from stackelberg_app.cli.progress import progress_line
+    from stackelberg_app.cli.progress import progress_bar
     from stackelberg_core.distillation import job
     from stackelberg_core.report.wording import interval
 
-    with progress_line() as show:
-        done = asyncio.run(
-            job.distill(program, spec, max_loss, calls, announce=lambda stage, done: show(stage, done, ""))
-        )
+    with progress_bar():
+        done = asyncio.run(job.distill(program, spec, max_loss, calls))
     if as_json:
         print_json(done.model_dump())
         return

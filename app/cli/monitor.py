@@ -12,11 +12,9 @@ def monitor(spec: SpecPath, as_json: AsJson = False) -> None:
     from stackelberg_core.search.spec import load_spec
     from stackelberg_core.store.home import Home
 
-    with progress_bar() as show, prefect_server(Home.at(), meanwhile=lambda: load_spec(spec)):
+    with progress_bar(), prefect_server(Home.at(), meanwhile=lambda: load_spec(spec)):
         from stackelberg_flows import monitor as flow
-        from stackelberg_flows.optimize import progress_listener
 
-        progress_listener.set(show)
         health, outcome = asyncio.run(flow.monitor(spec, str(Home.at().root)))
     if as_json:
         print_json(health.model_dump() | {"drift": bool(health.drifted), "reoptimized": outcome and outcome.summary()})

@@ -60,14 +60,16 @@ def run_optimization(
         import_module("torch")
         if not spread:
             warm_up(loaded.first_model)
+        from stackelberg_core.store.registry import Registry
+
+        Registry(run.home).prepare()
 
     # Prefect takes seconds to start, which neither a finished run nor a mistake should wait for.
     if reused := finished(run):
         outcome = Outcome(result=reused, registration=register(run, reused), report=report(run, reused))
     else:
-        with progress_bar() as show, prefect_server(run.home, meanwhile=prepare):
+        with progress_bar(), prefect_server(run.home, meanwhile=prepare):
             from stackelberg_flows import optimize as flow
 
-            flow.progress_listener.set(show)
             outcome = asyncio.run(flow.optimize(spec, from_champion, newest, None, spread, str(run.home.root)))
     return outcome, bool(reused)

@@ -17,7 +17,7 @@ def sql(
     from stackelberg_core.store.export import write_csv
     from stackelberg_core.store.home import Home
 
-    columns, rows = store.query(Home.at(), query)
+    columns, rows = store.query(Home.at(), query, None if csv or as_json else _MOST_SHOWN + 1)
     if csv:
         write_csv(csv, columns, rows)
     if as_json:
@@ -26,5 +26,5 @@ def sql(
         return print(f"Wrote {len(rows):,} rows to {csv}.")
     print_table(columns, rows[:_MOST_SHOWN])
     if len(rows) > _MOST_SHOWN:
-        print(f"… and {len(rows) - _MOST_SHOWN:,} more rows; --json prints them all.")
+        print(f"These are the first {_MOST_SHOWN} rows. --csv and --json give them all.")
     return None

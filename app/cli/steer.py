@@ -17,7 +17,7 @@ def steer(
     """Sweep activation steering over concepts and intensities. Run again, it resumes. Exits with 1 if rows failed."""
     import asyncio
 
-    from stackelberg_app.cli.progress import progress_line
+    from stackelberg_app.cli.progress import progress_bar
     from stackelberg_app.prefect_server import prefect_server
     from stackelberg_core.models.in_process import warm_up
     from stackelberg_core.steering.exports import export
@@ -25,10 +25,9 @@ def steer(
 
     sweep = Sweep.from_file(experiment)
     if sweep.waves_left():
-        with progress_line() as show, prefect_server(sweep.home, lambda: warm_up(sweep.experiment.first_model)):
+        with progress_bar(), prefect_server(sweep.home, lambda: warm_up(sweep.experiment.first_model)):
             from stackelberg_flows import steer as flow
 
-            flow.progress_listener.set(lambda done, total: show(f"{done:,} of {total:,} answers", done / total, ""))
             findings = asyncio.run(flow.steer(experiment, out, str(sweep.home.root)))
     else:
         findings = export(sweep, out)

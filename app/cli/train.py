@@ -12,7 +12,7 @@ def train(
     """Train a network by self-play or on puzzles, and register it. Run again, it resumes."""
     import asyncio
 
-    from stackelberg_app.cli.progress import progress_line
+    from stackelberg_app.cli.progress import progress_bar
     from stackelberg_app.prefect_server import prefect_server
     from stackelberg_core.selfplay import publishing
     from stackelberg_core.selfplay.training import Training
@@ -23,12 +23,9 @@ def train(
         if int(os.environ.get("RANK", "0")):  # under torchrun, the first process runs the flow
             asyncio.run(publishing.train(config))
             return
-        with progress_line() as show, prefect_server(training.home, meanwhile=Registry(training.home).prepare):
+        with progress_bar(), prefect_server(training.home, meanwhile=Registry(training.home).prepare):
             from stackelberg_flows import train as flow
 
-            flow.progress_listener.set(
-                lambda r: show(f"round {r.round}", r.progress, f"error {r.error:.3f}, arena {r.arena:.2f}")
-            )
             done = asyncio.run(flow.train(config, str(training.home.root)))
     if int(os.environ.get("RANK", "0")):
         return

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from stackelberg_app.cli.output import Specs, print_facts
-from stackelberg_core.errors import UserError
+from stackelberg_core.errors import UserError, needs_extra
 
 Port = Annotated[int, typer.Option(min=1, max=65535)]
 
@@ -25,7 +25,7 @@ def ui(specs: Specs = None, port: Port = 4200, mlflow_port: Port = 5001, metrics
 
     home, own_mlflow = Home.at(), not os.environ.get("MLFLOW_TRACKING_URI", "").startswith(("http", "databricks"))
     if own_mlflow and not (find_spec("flask") and find_spec("graphene")):
-        raise UserError("The MLflow UI needs Stackelberg's 'ui' extra. Install it.")
+        raise UserError(needs_extra("The MLflow UI", "ui"))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     ports = {"--port": port, "--metrics-port": metrics_port} | ({"--mlflow-port": mlflow_port} if own_mlflow else {})
     with services(home, ports) as running:
@@ -49,16 +49,20 @@ def ui(specs: Specs = None, port: Port = 4200, mlflow_port: Port = 5001, metrics
         names, mlflow_url = asyncio.run(deploy(plans)), f"http://{HOST}:{mlflow_port}" if own_mlflow else registry.uri
         running.start("Prefect worker", "prefect", "worker", "start", "--pool", POOL, "--install-policy", "never")
         if own_mlflow:
+            user, _, password = settings["PREFECT_API_AUTH_STRING"].partition(":")
             running.start(
                 "MLflow UI",
                 *("mlflow", "server", "--host", HOST, "--port", str(mlflow_port), "--workers", "1"),
-                *("--no-serve-artifacts", "--default-artifact-root", (home.mlflow / "artifacts").as_uri()),
+                *("--app-name", "stackelberg", "--no-serve-artifacts"),
+                *("--default-artifact-root", (home.mlflow / "artifacts").as_uri()),
                 MLFLOW_BACKEND_STORE_URI=registry.uri,
+                MLFLOW_TRACKING_USERNAME=user,
+                MLFLOW_TRACKING_PASSWORD=password,
                 MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
             ).wait_for(f"{mlflow_url}/health")
         running.serve_metrics(metrics_port)
-        facts = {"Prefect": f"http://{HOST}:{port}", "Password": f"PREFECT_API_AUTH_STRING in {file}"}
-        facts |= {"MLflow": mlflow_url, "Metrics": f"http://{HOST}:{metrics_port}/metrics"}
+        facts = {"Prefect": f"http://{HOST}:{port}", "MLflow": mlflow_url}
+        facts |= {"Log in": f"with the user:password in {file}", "Metrics": f"http://{HOST}:{metrics_port}/metrics"}
         print_facts(facts | {"Deployments": ", ".join(names), "In a shell": f". {shlex.quote(str(file))}"})
         print("\nCtrl-C stops them all.", flush=True)
         while True:

@@ -11,20 +11,22 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fastapi import HTTPException
-from pydantic import BaseModel
+from pydantic import ConfigDict
 from upath import UPath
 
 from stackelberg_app import tethered
 from stackelberg_core.errors import UserError, did_you_mean
 from stackelberg_core.search.spec import load_spec
-from stackelberg_core.store.home import Home, write_atomically
+from stackelberg_core.store.home import Home
+from stackelberg_core.store.records import Stored
 
 _BEAT_SECONDS = 10
 _SHOWN = "run_id", "verdict", "gain", "spent", "model", "champion"  # and no prompt, row or path
 
 
-class Job(BaseModel):
-    format: int = 1
+class Job(Stored):
+    model_config = ConfigDict(frozen=False)
+
     id: str
     spec: str
     from_champion: bool
@@ -64,10 +66,8 @@ class Jobs:
         return self._open[key][0]
 
     def find(self, job_id: str) -> Job:
-        try:
-            job = Job.model_validate_json(self._file(job_id).read_bytes())
-        except FileNotFoundError:
-            raise HTTPException(404, "There is no such run.") from None
+        if not (job := Job.load(self._file(job_id))):
+            raise HTTPException(404, "There is no such run.")
         if job.state in ("queued", "running") and time.time() - job.updated_at > 12 * _BEAT_SECONDS:
             job.state = "interrupted"  # its server was killed
         return job
@@ -112,4 +112,4 @@ class Jobs:
 
     def _save(self, job: Job) -> None:
         job.updated_at = time.time()
-        write_atomically(self._file(job.id), job.model_dump_json().encode())
+        job.save(self._file(job.id))

@@ -1,5 +1,5 @@
-# Set SERVER_TOKEN, PREFECT_PASSWORD, S3_SECRET and GRAFANA_PASSWORD, and SPECS to the folder that holds spec.yaml
-# and its data. Ports are published on loopback alone.
+# Set SERVER_TOKEN, PREFECT_PASSWORD, MLFLOW_PASSWORD, S3_SECRET and GRAFANA_PASSWORD, and SPECS to the folder that
+# holds spec.yaml and its data. Ports are published on loopback alone.
 name: stackelberg
 
 x-image: &image
@@ -12,8 +12,12 @@ x-s3: &s3
   AWS_ACCESS_KEY_ID: stackelberg
   AWS_SECRET_ACCESS_KEY: ${S3_SECRET:?}
 
+x-mlflow: &mlflow
+  MLFLOW_TRACKING_USERNAME: stackelberg
+  MLFLOW_TRACKING_PASSWORD: ${MLFLOW_PASSWORD:?}
+
 x-environment: &environment
-  <<: *s3
+  <<: [*s3, *mlflow]
   AWS_ENDPOINT_URL: http://s3:8333
   STACKELBERG_HOME: s3://stackelberg/home
   STACKELBERG_REDIS_URL: redis://redis:6379/0
@@ -67,10 +71,12 @@ services:
       - server
       - --host=0.0.0.0
       - --workers=1
+      - --app-name=stackelberg
       - --allowed-hosts=mlflow:5000,localhost:*,127.0.0.1:*
       - --backend-store-uri=sqlite:////state/mlflow.db
       - --artifacts-destination=/state/artifacts
     environment:
+      <<: *mlflow
       MLFLOW_SERVER_ENABLE_JOB_EXECUTION: "false"
     volumes: [mlflow:/state]
     ports: ["127.0.0.1:5001:5000"]
@@ -79,7 +85,7 @@ services:
       start_period: 2m
 
   s3:
-    image: chrislusf/seaweedfs:SEAWEED
+    image: chrislusf/seaweedfs:4.18
     command: [server, -s3, -dir=/data, -master.telemetry=false]
     environment: *s3
     volumes: [s3:/data]

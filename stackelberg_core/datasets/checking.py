@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import pandera.polars as pa
 import polars as pl
 
 from stackelberg_core.datasets.rows import LINE
@@ -47,6 +46,8 @@ def check_table(table: pl.DataFrame, needs: Needs, where: str) -> pl.DataFrame:
 
 
 def _enforce(table: pl.DataFrame, rules: dict[str, pl.Expr], where: str) -> None:
+    import pandera.polars as pa  # it takes half a second, which commands that check no table are spared
+
     checks = [
         pa.Check(lambda data, rule=rule: data.lazyframe.select(rule), error=problem) for problem, rule in rules.items()
     ]

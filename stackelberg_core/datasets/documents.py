@@ -42,6 +42,13 @@ def folder_of(path: str | Path) -> str:
     return str(path).rpartition("/")[0] if "://" in str(path) else str(Path(path).resolve().parent)
 
 
+def located(folder: str, name: str) -> str:
+    """Where a file is that a document in `folder` names."""
+    if "://" in name:
+        return name
+    return f"{folder}/{name}" if "://" in folder else str(folder / Path(name).expanduser())
+
+
 class _TextLoader(yaml.SafeLoader):
     """Leaves scalars as text for pydantic to convert, so that the choices `yes`, `no` and `007` stay as typed."""
 

@@ -66,6 +66,12 @@ def decode(content: bytes, where: str) -> str:
         ) from None
 
 
+def text_lines(path: str) -> dict[int, str]:
+    """Those that are not blank, by number."""
+    lines = enumerate(decode(read_bytes(path), path).splitlines(), 1)
+    return {number: line.strip() for number, line in lines if line.strip()}
+
+
 def read_table(path: str, needed: Sequence[str] = (), optional: Sequence[str] = ()) -> pl.DataFrame:
     return parse_table(read_bytes(path), path, needed, optional)
 

@@ -7,7 +7,8 @@ from pathlib import PurePosixPath
 import fsspec
 import yaml
 
-from stackelberg_core.datasets.reading import decode, parse_table, read_bytes
+from stackelberg_core.datasets.documents import located
+from stackelberg_core.datasets.reading import parse_table, read_bytes, text_lines
 
 
 @cache
@@ -28,11 +29,7 @@ def read_stimuli(folder: str, pattern: str) -> list[str]:
     ]
 
 
-def located(folder: str, name: str) -> str:
-    return name if "://" in name or name.startswith(("/", "~")) or not folder else f"{folder}/{name}"
-
-
 def _texts(path: str) -> list[str]:
     if PurePosixPath(path).suffix.lower() == ".txt":
-        return [line.strip() for line in decode(read_bytes(path), path).splitlines() if line.strip()]
+        return list(text_lines(path).values())
     return list(filter(None, parse_table(read_bytes(path), path, ["text"], (), bare="text")["text"]))

@@ -1,8 +1,6 @@
 """From a program and labelled rows to a hybrid that has been checked on held-out rows."""
 
-import json
-from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, datetime
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
@@ -11,55 +9,30 @@ import numpy as np
 from stackelberg_core.datasets.rows import KEY, SOURCE, Row
 from stackelberg_core.distillation import examples
 from stackelberg_core.distillation.fitting import FOLDS, Fit, fit_student
+from stackelberg_core.distillation.publishing import Distilled, Scores, finished, publish
 from stackelberg_core.distillation.sources import program_and_rows
 from stackelberg_core.distillation.threshold import lowest_threshold
 from stackelberg_core.errors import ModelError, UserError
 from stackelberg_core.functions import source_of
-from stackelberg_core.hashing import digest, seed_of
+from stackelberg_core.hashing import code_version, digest, seed_of
 from stackelberg_core.models.budget import Budget
 from stackelberg_core.models.embeddings import embedder
-from stackelberg_core.payoff.interval import level_for_look, paired_interval
+from stackelberg_core.payoff.interval import level_for_look
+from stackelberg_core.program.behaviour import behaviour
 from stackelberg_core.program.candidate import SystemCandidate
 from stackelberg_core.program.executor import gather
-from stackelberg_core.program.files import FILE_NAME, program_files
 from stackelberg_core.program.student import Student
 from stackelberg_core.program.trace import OUT_OF_BUDGET
-from stackelberg_core.search.champion import behaviour
+from stackelberg_core.progress import announce
 from stackelberg_core.search.evaluator import Evaluator, Rollout, counted_scores
 from stackelberg_core.search.intake import Rows
-from stackelberg_core.search.result import Gain, Verdict
-from stackelberg_core.search.run import code_version
-from stackelberg_core.search.state import Record
+from stackelberg_core.search.result import Gain
 from stackelberg_core.store.audited import journaled_gateway
 from stackelberg_core.store.checks import cache_epoch
-from stackelberg_core.store.home import Home, write_atomically
+from stackelberg_core.store.home import Home
 from stackelberg_core.store.ledger import record_look
-from stackelberg_core.store.tables import RunTables
 
 VALIDATION_ROWS, VERDICT_ROWS, _FEWEST_EXAMPLES = 300, 1000, 8
-
-
-class Scores(Record):
-    program: float
-    network: float
-    hybrid: float
-
-
-class Distilled(Record):
-    format: int = 1
-    run_id: str
-    verdict: Verdict
-    max_loss: float
-    thresholds: dict[str, float | None]
-    held_out_rows: int
-    scores: Scores
-    gain: Gain  # of the hybrid over the program
-    confidence: float
-    saving: float  # the share of the program's calls that the hybrid does without
-    calls: int  # that distilling made
-    program: str | None = None
-    model: str | None = None
-    champion: bool = False
 
 
 class Distillation:
@@ -75,24 +48,20 @@ class Distillation:
         shaping = behaviour(self._teacher), source_of(program.metric), program.embedding_model, max_loss, self._epoch
         data = self._rows, self._held_out, len(self._seen)
         self.id = f"{program.name}-distill-{digest(shaping, data, code_version())[:12]}"
-        self._folder = home.run_folder(self.id)
 
-    async def run(self, calls: int, announce: Callable[[str, float], None]) -> Distilled:
-        models, file = self._teacher.language_models(), self._folder / "distilled.json"
+    async def run(self, calls: int) -> Distilled:
+        models = self._teacher.language_models()
         async with journaled_gateway(self._home, self.id, models, Budget(calls=calls), epoch=self._epoch) as gateway:
-            if file.exists():
-                return Distilled.model_validate_json(file.read_bytes())
-            self._evaluator = Evaluator()
-            self._evaluator.attach(self._teacher, gateway)
+            if done := finished(self._home, self.id):
+                return done
+            self._evaluator = Evaluator().attach(self._teacher, gateway)
             await self._evaluator.scorer.check(self._held_out[0])
             announce("training the networks", 0)
             fits = {name: await self._fit(name) for name in self._names}
             announce("choosing thresholds", 0.1)
             thresholds = await self._thresholds(fits)
             announce("checking on held-out rows", 0.5)
-            done = await self._verify(fits, thresholds)
-            write_atomically(file, done.model_dump_json().encode())
-            return done
+            return await self._verify(fits, thresholds)
 
     async def _fit(self, name: str) -> Fit:
         teacher, traced = self._teacher, {seen.row[KEY] for seen in self._seen if name in seen.trace.steps}
@@ -144,12 +113,13 @@ class Distillation:
             raise ModelError(
                 f"No held-out row could be scored: {next(o.trace.error for s in sides for o in s if o.trace.error)}."
             )
-        before, alone, after = table = table[:, whole]
-        reach = max(1.0, table.max()) - min(0.0, table.min())
-        low, high = paired_interval((after - before).tolist(), [rows[at][SOURCE] for at in whole], reach, level)
-        gain = Gain(mean=fmean(after - before), low=low, high=high)
+        before, alone, after = table[:, whole].tolist()
+        gain = Gain.between(before, after, [rows[at][SOURCE] for at in whole], level)
         old_calls, _, new_calls = (sum(side[at].trace.calls for at in whole) for side in sides)
-        saving, verdict = 1 - new_calls / max(1, old_calls), "improved" if low >= -self._max_loss else "inconclusive"
+        saving, verdict = (
+            1 - new_calls / max(1, old_calls),
+            "improved" if gain.low >= -self._max_loss else "inconclusive",
+        )
         done = Distilled(
             run_id=self.id,
             verdict="unchanged" if saving <= 0 or gain.mean < -self._max_loss - 1e-12 else verdict,
@@ -162,30 +132,7 @@ class Distillation:
             saving=saving,
             calls=round(self._evaluator.gateway.account.billed.calls),
         )
-        return self._publish(done, hybrid)
-
-    def _publish(self, done: Distilled, hybrid: SystemCandidate) -> Distilled:
-        """A hybrid has a name of its own, so that it never takes a tuned program's place unasked."""
-        from stackelberg_core.store.registry import Entry, Registry
-
-        name = f"{hybrid.name.removesuffix('-hybrid')[:57]}-hybrid"
-        figures = {f"{side}_score": score for side, score in done.scores} | {"saving": done.saving}
-        figures |= {"gain": done.gain.mean, "gain_low": done.gain.low, "gain_high": done.gain.high}
-        if done.verdict != "unchanged":
-            files = program_files(hybrid.model_copy(update={"name": name}))
-            for file, content in files.items():
-                write_atomically(self._folder / "program" / file, content)
-            metrics, params = [(key, value, 0) for key, value in figures.items()], {"max_loss": done.max_loss}
-            rivals = digest(behaviour(self._teacher), self._held_out, done.max_loss)
-            entry = Entry(self.id, name, files, params, metrics, {}, done.verdict, done.scores.hybrid, rivals)
-            version, champion = Registry(self._home).register(entry)
-            program = str(self._folder / "program" / FILE_NAME)
-            done = done.model_copy(
-                update={"program": program, "model": f"models:/{name}/{version}", "champion": champion}
-            )
-        record = done.model_dump() | figures | {"name": name, "finished_at": datetime.now(UTC)}
-        RunTables(self._home, self.id).write("hybrids", "all", [record | {"thresholds": json.dumps(done.thresholds)}])
-        return done
+        return publish(self._home, done, hybrid, digest(behaviour(self._teacher), rows, self._max_loss))
 
     def _hybrid(
         self, fits: Mapping[str, Fit], thresholds: Mapping[str, float | None], fold: int | None = None
@@ -218,9 +165,8 @@ async def distill(
     max_loss: float = 0.0,
     calls: int = 5000,
     home: str | Path | None = None,
-    announce: Callable[[str, float], None] = lambda *_: None,
 ) -> Distilled:
     """`program` is a spec, a saved program or `models:/name@alias`. The rows are `spec`'s, or else its own run's."""
     if not 0 <= max_loss < float("inf"):
         raise UserError(f"max_loss is {max_loss}. Give the score that may be lost, such as 0.01.")
-    return await Distillation(*program_and_rows(program, spec, home), Home.at(home), max_loss).run(calls, announce)
+    return await Distillation(*program_and_rows(program, spec, home), Home.at(home), max_loss).run(calls)

@@ -1,12 +1,11 @@
 """Finds the labelled rows for a program."""
 
-import json
 from pathlib import Path
 
 from stackelberg_core.errors import UserError
+from stackelberg_core.program.behaviour import behaviour
 from stackelberg_core.program.candidate import SystemCandidate
-from stackelberg_core.search.champion import behaviour
-from stackelberg_core.search.intake import Rows, fetch_files, table_of
+from stackelberg_core.search.intake import DataPaths, Rows, fetch_files, table_of
 from stackelberg_core.search.loading import load_program
 from stackelberg_core.search.result import Result
 from stackelberg_core.search.spec import Spec, Splits, load_spec
@@ -29,9 +28,10 @@ def program_and_rows(
 def _data_of_its_run(program: SystemCandidate, home: Home) -> Splits | None:
     runs = load_table(home, "runs", f"{program.name}-").filter(name=program.name).sort("finished_at", descending=True)
     for folder in map(home.run_folder, runs["run_id"]):
-        if behaviour(Result.model_validate_json((folder / "result.json").read_bytes()).best) == behaviour(program):
-            if files := json.loads((folder / "data.json").read_bytes())["files"]:
-                return Splits(**files)
+        result, paths = Result.load(folder / "result.json"), DataPaths.load(folder / "data.json")
+        if result and paths and behaviour(result.best) == behaviour(program):
+            if paths.files:
+                return Splits(**paths.files)
             if program.benchmark:
                 return None
     raise UserError("No run in this home made that program from data files. Name a spec with the rows: --spec SPEC.")

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import Field, ValidationError, field_validator
 
-from stackelberg_core.datasets.reading import decode, parse_table, read_bytes
+from stackelberg_core.datasets.reading import parse_table, read_bytes, text_lines
 from stackelberg_core.datasets.rows import LINE
 from stackelberg_core.errors import UserError
 from stackelberg_core.settings import Settings, explain
@@ -51,13 +51,11 @@ def brief_of(given: Mapping[str, Any]) -> Brief:
 
 def read_briefs(path: str, shared: Mapping[str, Any]) -> dict[int, Brief | str]:
     """By line: the brief, or what is wrong with it. A row's own cells take the place of the `shared` options."""
-    content, suffix = read_bytes(path), PurePosixPath(path).suffix.lower()
     own = [name for name in Brief.model_fields if name not in ("idea", "data", "target")]
-    if suffix == ".txt":
-        lines = enumerate(decode(content, path).splitlines(), 1)
-        rows = {number: {"idea": line.strip()} for number, line in lines if line.strip() and not line.startswith("#")}
+    if PurePosixPath(path).suffix.lower() == ".txt":
+        rows = {number: {"idea": line} for number, line in text_lines(path).items() if not line.startswith("#")}
     else:
-        table = parse_table(content, path, ["idea"], own, bare="idea")
+        table = parse_table(read_bytes(path), path, ["idea"], own, bare="idea")
         rows = {row[LINE]: {name: row[name] for name in ("idea", *own) if row.get(name)} for row in table.to_dicts()}
     if not 0 < len(rows) <= MOST_IDEAS:
         raise UserError(f"{path} has {len(rows):,} ideas. It needs between 1 and {MOST_IDEAS:,}.")

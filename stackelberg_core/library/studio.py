@@ -1,9 +1,8 @@
 """From a brief to ranked, stored drafts."""
 
 import hashlib
-import json
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from statistics import fmean
@@ -27,10 +26,10 @@ from stackelberg_core.program.candidate import SystemCandidate
 from stackelberg_core.program.executor import gather
 from stackelberg_core.search.evaluator import Evaluator, counted_scores
 from stackelberg_core.search.spec import needs_of
-from stackelberg_core.search.state import Record
 from stackelberg_core.store.audited import journaled_gateway
 from stackelberg_core.store.home import Home, write_atomically
 from stackelberg_core.store.library import Entry, Library, prompt_id
+from stackelberg_core.store.records import Stored
 from stackelberg_core.store.tables import RunTables
 
 ROLES = (*PHASES, "task", "judge")
@@ -39,8 +38,11 @@ _INPUTS_TO_OPTIMIZE_ON = 120
 _calls: ContextVar[list[Call]] = ContextVar("calls")  # of the brief that this task serves
 
 
-class Drafts(Record):
-    format: int = 1
+class _Similar(Stored):
+    texts: dict[str, str]  # by id
+
+
+class Drafts(Stored):
     run_id: str
     idea: str
     ranked_by: str
@@ -63,9 +65,7 @@ class Studio:
         return f"generate-{digest(brief.model_dump(exclude={'data'}), data, models)[:12]}"
 
     def finished(self, brief: Brief) -> Drafts | None:
-        with suppress(FileNotFoundError):
-            return Drafts.model_validate_json((self._home.run_folder(self.run_id(brief)) / "drafts.json").read_bytes())
-        return None
+        return Drafts.load(self._home.run_folder(self.run_id(brief)) / "drafts.json")
 
     @asynccontextmanager
     async def opened(self, briefs: Sequence[Brief]) -> AsyncIterator["Studio"]:
@@ -77,10 +77,10 @@ class Studio:
 
     async def draft(self, brief: Brief) -> Drafts:
         """The same brief again gives the same drafts, at no cost."""
-        if done := self.finished(brief):
+        if done := Drafts.load(file := self._home.run_folder(run_id := self.run_id(brief)) / "drafts.json"):
             return done
         _calls.set([])
-        run_id, trial = self.run_id(brief), trial_from_data(brief) if brief.data else None
+        trial = trial_from_data(brief) if brief.data else None
         rows = self._trial_rows(brief, trial) if trial else []  # a mistake in the data comes before any call
         similar = self._similar(brief, run_id)
         written = await gather(lambda n: write_draft(self._gateway, brief, [*similar.values()], n), range(brief.count))
@@ -106,7 +106,7 @@ class Studio:
         RunTables(self._home, run_id).write("rows", "all", [{"row_id": row[KEY], "held_out": False} for row in rows])
         self._library.add(run_id, entries)
         drafts = Drafts(run_id=run_id, idea=brief.idea, ranked_by=ranked_by, drafts=tuple(entries))
-        write_atomically(self._home.run_folder(run_id) / "drafts.json", drafts.model_dump_json().encode())
+        drafts.save(file)
         return drafts
 
     async def write_spec(self, brief: Brief, drafts: Drafts, calls: int) -> Path:
@@ -129,13 +129,12 @@ class Studio:
 
     def _similar(self, brief: Brief, run_id: str) -> dict[str, str]:
         """Chosen once, so that a resumed brief asks what it asked before."""
-        if not (file := self._home.run_folder(run_id) / "similar.json").exists():
+        if not (similar := _Similar.load(file := self._home.run_folder(run_id) / "similar.json")):
             self._library.add_winners()
             near = self._library.search(self._library.embed([brief.idea])[0], limit=_SIMILAR)
-            write_atomically(
-                file, json.dumps({e.id: e.text for e in near if (e.similarity or 0) > _LEAST_SIMILARITY}).encode()
-            )
-        return dict(json.loads(file.read_bytes()))
+            similar = _Similar(texts={e.id: e.text for e in near if (e.similarity or 0) > _LEAST_SIMILARITY})
+            similar.save(file)
+        return similar.texts
 
     def _program(self, trial: Trial, instruction: str) -> SystemCandidate:
         given = {
@@ -153,7 +152,7 @@ class Studio:
         return [*(searchable if searchable.height else table).head(brief.rows).drop(LINE).to_dicts()]
 
     async def _score(self, program: SystemCandidate, rows: Sequence[Row]) -> float | None:
-        (evaluator := Evaluator()).attach(program, self._gateway)
+        evaluator = Evaluator().attach(program, self._gateway)
         scores = [score for score in counted_scores(await evaluator.evaluate(program, rows)) if score is not None]
         return fmean(scores) if scores else None
 

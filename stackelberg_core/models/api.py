@@ -14,7 +14,7 @@ from any_llm import exceptions as known
 from any_llm.types.completion import ChatCompletion
 from pydantic import ValidationError
 
-from stackelberg_core.errors import ModelError
+from stackelberg_core.errors import ModelError, needs_extra
 from stackelberg_core.models.config import ModelConfig
 from stackelberg_core.models.failures import is_refusal, refused_parameters, translate
 from stackelberg_core.models.protocol import Reply, Request, TransientError
@@ -52,7 +52,7 @@ class HostedModel:
         except known.MissingApiKeyError as error:
             raise ModelError(f"{config.id} needs a key. Set the environment variable {error.env_var_name}.") from None
         except ImportError:
-            raise ModelError(f"{config.id} needs Stackelberg's {config.provider!r} extra. Install it.") from None
+            raise ModelError(needs_extra(config.id, config.provider)) from None
         names = [*self._client.ENV_API_KEY_NAME.split("/"), "OLLAMA_API_KEY"]
         self._keys = list(filter(None, [key, *map(os.environ.get, names)]))
 
@@ -90,7 +90,8 @@ class HostedModel:
         return completion
 
     @insisting
-    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+    async def embed(self, texts: Sequence[str]) -> tuple[list[list[float]], int]:
+        """The vectors, and the tokens billed."""
         try:
             found = await self._client.aembedding(self._config.name, [text[:_LONGEST_EMBEDDED] for text in texts])
         except NotImplementedError:
@@ -98,7 +99,8 @@ class HostedModel:
         except known.AnyLLMError as error:
             failure = translate(error, self._config.id, self._without_keys(error.message))
             raise (failure if isinstance(failure, TransientError) else ModelError(failure)) from None
-        return [item.embedding for item in sorted(found.data, key=lambda item: item.index)]
+        vectors = [item.embedding for item in sorted(found.data, key=lambda item: item.index)]
+        return vectors, found.usage.prompt_tokens if found.usage else 0
 
     def _without_keys(self, message: str) -> str:
         """Providers quote a rejected key."""
@@ -152,10 +154,7 @@ def _read(completion: ChatCompletion, request: Request, *, may_think_more: bool)
     wrote = counted.completion_tokens if counted else min(len(text.encode()), request.longest_reply)
     if choice.message.refusal or choice.finish_reason == "content_filter":
         return Reply("", read, wrote, refused=True)
-    if request.choices:
-        text = _chosen(text, request.choices)
-    else:
-        text = text[: min((text.index(stop) for stop in request.stop if stop in text), default=None)]
+    text = _chosen(text, request.choices) if request.choices else request.until_stop(text)
     reply = Reply(text, read, wrote, choice.finish_reason == "length")
     if reply.truncated and wrote < request.longest_reply / 2:
         raise TransientError("the reply was cut short", partial=reply)

@@ -15,7 +15,7 @@ import diskcache
 from cachetools import TTLCache
 
 from stackelberg_core.environment import environment
-from stackelberg_core.errors import UserError
+from stackelberg_core.errors import UserError, needs_extra
 from stackelberg_core.models.protocol import Reply
 
 FORMAT = 1
@@ -76,7 +76,7 @@ class RedisTier:
             limits = {"socket_timeout": _REDIS_TIMEOUT, "socket_connect_timeout": _REDIS_TIMEOUT, "timeout": None}
             self._redis = Redis.from_pool(BlockingConnectionPool.from_url(url, max_connections=16, **limits))
         except ImportError:
-            raise UserError("STACKELBERG_REDIS_URL needs Stackelberg's 'redis' extra. Install it.") from None
+            raise UserError(needs_extra("STACKELBERG_REDIS_URL", "redis")) from None
         except ValueError:
             raise UserError("STACKELBERG_REDIS_URL: write it as redis://host:6379/0 or rediss://…") from None
         self._milliseconds = max(1, round(seconds * 1000))

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from stackelberg_core.errors import did_you_mean
 from stackelberg_core.hashing import digest
-from stackelberg_core.settings import Settings
+from stackelberg_core.settings import Device, Settings
 
 PROVIDERS = ("hf", "openai", "anthropic", "gemini", "openrouter", "ollama", "vllm")
 
@@ -41,7 +41,7 @@ class ModelConfig(Settings):
     """What such a model may spend on thoughts, beyond a module's `max_tokens`."""
     price: Price | None = None
     """Looked up when absent. Local models are free."""
-    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    device: Device = "auto"
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     cache_gb: float | None = Field(None, gt=0)
     """Memory for a local model's shared prefixes."""

@@ -1,6 +1,7 @@
 """Sentence embeddings from a small local encoder."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from hashlib import blake2b
@@ -11,8 +12,11 @@ from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from stackelberg_core.blocking import run_blocking
+from stackelberg_core.models.account import Attempt
+from stackelberg_core.models.budget import Usage
 from stackelberg_core.models.config import ModelConfig
 from stackelberg_core.models.in_process import TORCH_THREAD
+from stackelberg_core.models.prices import cost_usd
 
 Vectors = NDArray[np.float32]
 
@@ -88,16 +92,22 @@ def embedder(model_id: str) -> Embedder:
     return Embedder(model_id)
 
 
-def embed_with(config: ModelConfig, texts: Sequence[str]) -> Vectors:
-    """Unit vectors from a local or a hosted model."""
+def embed_with(config: ModelConfig, texts: Sequence[str], billed: list[Attempt]) -> Vectors:
+    """Unit vectors from a local or a hosted model. A hosted one's calls are added to `billed`."""
     if config.is_local:
         return embedder(config.id).embed(texts)
     from stackelberg_core.models.api import HostedModel
 
     async def ask() -> list[list[float]]:
-        model, starts = HostedModel(config), range(0, len(texts), _HOSTED_BATCH)
+        model, vectors = HostedModel(config), []
         try:
-            return [vector for at in starts for vector in await model.embed(texts[at : at + _HOSTED_BATCH])]
+            for start in range(0, len(texts), _HOSTED_BATCH):
+                attempt = Attempt.now("", "embedding", "", config.id)
+                batch, tokens = await model.embed(texts[start : start + _HOSTED_BATCH])
+                attempt = attempt._replace(status="answered", seconds=time.time() - attempt.started_at)
+                billed.append(attempt.costing(Usage(1, tokens, cost_usd(config, tokens, 0) or 0.0)))
+                vectors += batch
+            return vectors
         finally:
             await model.close()
 

@@ -1,11 +1,11 @@
 """`hf:` models behind the `Model` protocol."""
 
 import asyncio
-import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from stackelberg_core.environment import shares_prefect_server
 from stackelberg_core.models.batching import Batcher
 from stackelberg_core.models.config import ModelConfig
 from stackelberg_core.models.directions import Direction, Source
@@ -26,7 +26,7 @@ def load_runner(config: ModelConfig) -> "Runner":
 def warm_up(config: ModelConfig) -> None:
     """Does the slow part of starting. A failure is reported when the model is called."""
     # With a shared Prefect server the flow may have to wait for its GPU, and must not fill it before then.
-    if config.is_local and not os.environ.get("PREFECT_API_URL"):
+    if config.is_local and not shares_prefect_server():
         TORCH_THREAD.submit(load_runner, config).exception()
 
 

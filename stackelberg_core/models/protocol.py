@@ -32,6 +32,9 @@ class Request:
         """Sorted by this, requests that can share a prefix are neighbours."""
         return self.steering_keys, self.messages
 
+    def until_stop(self, text: str) -> str:
+        return text[: min((text.index(stop) for stop in self.stop if stop in text), default=None)]
+
     @property
     def longest_reply(self) -> int:
         """In tokens. A hosted model wraps a choice in JSON, and that must never be cut."""

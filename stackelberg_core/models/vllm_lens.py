@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stackelberg_core.errors import ModelError
+from stackelberg_core.errors import ModelError, needs_extra
 from stackelberg_core.hashing import digest
 from stackelberg_core.models.api import HostedModel, insisting
 from stackelberg_core.models.config import ModelConfig
@@ -68,7 +68,7 @@ def _decoded(tensor: dict[str, Any]) -> Floats:
     try:
         import zstandard
     except ImportError:
-        raise ModelError("Steering a vllm: model needs Stackelberg's 'vllm' extra. Install it.") from None
+        raise ModelError(needs_extra("Steering a vllm: model", "vllm")) from None
     values = np.frombuffer(zstandard.decompress(base64.b64decode(tensor["data"])), tensor["dtype"])
     if tensor["original_dtype"] == "torch.bfloat16":  # sent as int16, and the top half of a float32
         values = (values.astype(np.int32) << 16).view(np.float32)

@@ -1,6 +1,6 @@
 """The interval behind a verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -8,6 +8,12 @@ Sample = tuple[Sequence[float], Sequence[str]]  # scores, and the group of each
 
 _DRAWS_IN_THE_TAIL = 500
 _MOST_DRAWS = 4_000_000
+
+
+def score_range(scores: Iterable[float]) -> tuple[float, float]:
+    """The worst score and the reach from there, taken to be 0 and 1 unless the metric leaves them."""
+    seen = [0.0, 1.0, *scores]
+    return min(seen), max(seen) - min(seen)
 
 
 def paired_interval(

@@ -40,6 +40,7 @@ class Concept(Settings):
     @classmethod
     def _read_files(cls, given: Any, info: ValidationInfo) -> Any:
         from stackelberg_core.datasets import stimuli
+        from stackelberg_core.datasets.documents import located
         from stackelberg_core.datasets.reading import read_bytes
 
         if isinstance(given, str):
@@ -51,7 +52,7 @@ class Concept(Settings):
         if not (given.get("texts") or given.get("vector")):
             given = _emotion(str(given.get("name")).lower()) | given
         if str(given.get("vector")).lower().endswith(_VECTOR_FILE):
-            given["vector"] = base64.b64encode(read_bytes(stimuli.located(folder, given["vector"]))).decode()
+            given["vector"] = base64.b64encode(read_bytes(located(folder, given["vector"]))).decode()
         given |= {
             s: stimuli.read_stimuli(folder, given[s]) for s in ("texts", "contrast") if isinstance(given.get(s), str)
         }

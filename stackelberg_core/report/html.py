@@ -4,7 +4,6 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from stackelberg_core.payoff.interval import paired_interval
 from stackelberg_core.report import charts, figures, wording
 from stackelberg_core.report.records import Records
 from stackelberg_core.search.adversary import original_id
@@ -47,13 +46,8 @@ def render_comparison(home: Home, first: Result, second: Result) -> str:
     pairs = figures.paired_rows(Records(home, first).shipped(), Records(home, second).shipped())
     shared: dict[str, Any] = {"gain": None, "changed": None, "rows": pairs.height}
     if pairs.height and first.best.metric == second.best.metric:
-        scores, changes = [0, 1, *pairs["score"], *pairs["score_after"]], pairs["change"].to_list()
-        groups = list(map(original_id, pairs["row_id"]))
-        low, high = paired_interval(changes, groups, max(scores) - min(scores))
-        shared |= {
-            "gain": Gain(mean=sum(changes) / len(changes), low=low, high=high),
-            "changed": figures.changed_rows(pairs),
-        }
+        gain = Gain.between(list(pairs["score"]), list(pairs["score_after"]), list(map(original_id, pairs["row_id"])))
+        shared |= {"gain": gain, "changed": figures.changed_rows(pairs)}
     names = dict.fromkeys([*first.best.modules, *second.best.modules])
     return _templates.get_template("comparison.html").render(
         runs={"A": first, "B": second},

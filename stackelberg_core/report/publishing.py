@@ -6,8 +6,8 @@ from typing import Any
 from stackelberg_core.hashing import digest
 from stackelberg_core.search.result import Result
 from stackelberg_core.search.run import Run
-from stackelberg_core.search.state import Record
 from stackelberg_core.store.home import files_in, location, write_atomically
+from stackelberg_core.store.records import Record
 
 
 class Registration(Record):

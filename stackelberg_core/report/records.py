@@ -23,10 +23,9 @@ def find_result(home: Home, name: str | None) -> Result:
         problem = "names several runs" if found.height else "names no run"
         raise UserError(f"{name!r} {problem}. {did_you_mean(name, (found if found.height else runs)['run_id'])}")
     run_id = found["run_id"][-1]
-    try:
-        return Result.model_validate_json((home.run_folder(run_id) / "result.json").read_bytes())
-    except FileNotFoundError:
-        raise UserError(f"The folder of {run_id} is gone from {home.root}. Run it again.") from None
+    if not (result := Result.load(home.run_folder(run_id) / "result.json")):
+        raise UserError(f"The folder of {run_id} is gone from {home.root}, or damaged. Run it again.")
+    return result
 
 
 @dataclass(frozen=True)

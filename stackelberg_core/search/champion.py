@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from stackelberg_core.errors import UserError
-from stackelberg_core.functions import source_of
 from stackelberg_core.program.candidate import Part, SystemCandidate
 from stackelberg_core.program.files import read_program
-from stackelberg_core.program.module import FOR_THE_SEARCH, Module
+from stackelberg_core.program.module import Module
 from stackelberg_core.search.space import longest_instruction
 from stackelberg_core.search.spec import Spec
 from stackelberg_core.store.home import Home
@@ -69,18 +68,3 @@ def find_champion(home: Home, name: str) -> Champion | None:
     if not (holder := registry.champion(name)):
         return None
     return Champion(read_program(registry.fetch(f"models:/{name}/{holder[0]}")), *holder)
-
-
-def behaviour(program: SystemCandidate) -> list[object]:
-    """All that shapes the answers, as JSON values. Equal for programs that differ only in how they name things."""
-    models, unseen = program.language_models(), FOR_THE_SEARCH | {"model"}
-    parts = [
-        (share, {n: (m.model_dump(mode="json", exclude=unseen), models[m.model].fingerprint()) for n, m in own.items()})
-        for share, own in ((share, part.modules) for share, part in program.parts)
-    ]
-    return [
-        parts,
-        program.mixture and program.mixture.seed,
-        [f.model_dump() for f in program.filters],
-        source_of(program.executor),
-    ]

@@ -10,15 +10,15 @@ import polars as pl
 
 from stackelberg_core.datasets.rows import KEY, SOURCE, Row
 from stackelberg_core.errors import ModelError, UserError
-from stackelberg_core.payoff.interval import paired_interval, unpaired_interval
+from stackelberg_core.payoff.interval import paired_interval, score_range, unpaired_interval
 from stackelberg_core.search.champion import Champion, find_champion
 from stackelberg_core.search.evaluator import Evaluator, counted_scores
 from stackelberg_core.search.intake import fetch_files, table_of
 from stackelberg_core.search.spec import Spec
-from stackelberg_core.search.state import Record
 from stackelberg_core.store.arrivals import newest_first, note_arrivals
 from stackelberg_core.store.audited import audited_gateway
 from stackelberg_core.store.home import Home
+from stackelberg_core.store.records import Record
 from stackelberg_core.store.tables import RunTables, load_table
 
 _LEVEL = 0.01  # two-sided, and only the lower side raises the flag
@@ -47,6 +47,7 @@ class Health(Record):
 
 
 async def check_champion(spec: Spec, home: Home) -> Health:
+    """Asks the champion again, past the cache, and compares with when it was last measured."""
     if not (champion := find_champion(home, spec.name)):
         raise UserError(f"{spec.name} has no champion to check. Run `stackelberg optimize` until one is improved.")
     measured_at, earlier = _last_measured(home, spec.name, champion)
@@ -56,12 +57,10 @@ async def check_champion(spec: Spec, home: Home) -> Health:
     # A row whose label has been corrected is no evidence about the model.
     same = table.join(earlier, left_on=[KEY, spec.target], right_on=["row_id", "expected"], how="semi").sort(KEY)
     again = same.head(spec.monitor.rows).to_dicts()
-    program, evaluator = champion.as_rival(spec), Evaluator()
+    program = champion.as_rival(spec)
     program = program.model_copy(update={"name": spec.name, "models": program.models | spec.language_models()})
     async with audited_gateway(home, program, "check", cache=False, budget=spec.budget) as gateway:
-        evaluator.attach(program, gateway)
-        evaluator.purpose = "check"
-        rollouts = await evaluator.evaluate(program, [*again, *newest])
+        rollouts = await Evaluator().attach(program, gateway, "check").evaluate(program, [*again, *newest])
     scored = [(row, s) for row, s in zip([*again, *newest], counted_scores(rollouts), strict=True) if s is not None]
     if not scored:
         reason = rollouts[0].trace.error if rollouts else "the data holds neither its rows nor new ones"
@@ -89,8 +88,7 @@ def _last_measured(home: Home, name: str, champion: Champion) -> tuple[datetime,
 
 
 def _compare(scored: Sequence[tuple[Row, float]], earlier: Mapping[str, float], known: set[str]) -> tuple[Check, ...]:
-    seen = [0.0, 1.0, *earlier.values(), *(score for _, score in scored)]
-    worst, reach, checks = min(seen), max(seen) - min(seen), []
+    (worst, reach), checks = score_range([*earlier.values(), *(score for _, score in scored)]), []
     for kind in ("model", "data"):
         if own := [(row, score) for row, score in scored if (row[KEY] in known) == (kind == "model")]:
             now, groups = [score for _, score in own], [row[SOURCE] for row, _ in own]

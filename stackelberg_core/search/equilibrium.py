@@ -41,7 +41,7 @@ def solve(run: Run, state: SearchState) -> SearchState:
     game |= {"moves": by_move, "worst_move": min(by_move, key=by_move.__getitem__)}
     row = record.model_dump() | {"round": state.round, "value": record.estimate, "candidate_id": candidate_id(best)}
     run.tables.write("equilibria", f"{state.round:03}", [row | {"game": json.dumps(game)}])
-    run.announce(f"round {state.round} solved", best_score=record.estimate, diversity=record.diversity)
+    run.announce(f"round {state.round} solved", score=record.estimate, diversity=record.diversity)
     state = state.but(history=(*state.history, record))
     if state.round == 0 or (state.round == 1 and beliefs.space.options):  # demos change what a rollout costs
         state = state.but(planned_rounds=run.plan(state).rounds(beliefs.space.program(best)))

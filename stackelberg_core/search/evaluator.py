@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from stackelberg_core.datasets.rows import Row
 from stackelberg_core.errors import BudgetError, CallError, MetricError
@@ -33,11 +34,12 @@ class BaseEvaluator(ABC):
 
     ATTACHED = ("gateway", "scorer", "purpose", "_executor")
     gateway: Gateway
-    purpose = "task"
+    purpose: str
 
-    def attach(self, program: SystemCandidate, gateway: Gateway) -> None:
-        self.gateway, self._executor = gateway, Executor(gateway)
+    def attach(self, program: SystemCandidate, gateway: Gateway, purpose: str = "task") -> Self:
+        self.gateway, self.purpose, self._executor = gateway, purpose, Executor(gateway)
         self.scorer = scorer_of(program)
+        return self
 
     @abstractmethod
     async def evaluate(self, candidate: SystemCandidate, data: Sequence[Row]) -> list[Rollout]:

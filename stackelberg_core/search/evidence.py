@@ -11,6 +11,7 @@ from stackelberg_core.hashing import digest
 from stackelberg_core.metrics.builtin import Score
 from stackelberg_core.models.budget import Usage
 from stackelberg_core.models.gateway import Call
+from stackelberg_core.payoff.interval import score_range
 from stackelberg_core.program.trace import Step, Trace
 from stackelberg_core.search.state import Genome
 from stackelberg_core.store.tables import RunTables
@@ -129,6 +130,4 @@ def by_candidate(observations: Sequence[Observation]) -> dict[Genome, list[Obser
 
 
 def unit_scale(observations: Sequence[Observation]) -> tuple[float, float]:
-    """The lowest signal and the range, taken to be 0 and 1 unless the metric leaves them."""
-    seen = [0.0, 1.0, *(o.signal for o in observations if o.signal is not None and math.isfinite(o.signal))]
-    return min(seen), max(seen) - min(seen)
+    return score_range(o.signal for o in observations if o.signal is not None and math.isfinite(o.signal))

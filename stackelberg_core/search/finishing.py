@@ -11,7 +11,7 @@ from stackelberg_core.search.result import Gain, KeptChange, Result, ScoredProgr
 from stackelberg_core.search.run import Run
 from stackelberg_core.search.state import SearchState
 from stackelberg_core.search.verdict import CALIBRATION, compare
-from stackelberg_core.store.home import write_atomically
+from stackelberg_core.store.home import write_files
 
 
 async def verify(run: Run, state: SearchState) -> Result:
@@ -32,8 +32,7 @@ async def verify(run: Run, state: SearchState) -> Result:
         for part, genome in enumerate(kept)
         for i in sorted(genome, key=lambda i: i == CALIBRATION)
     ]
-    for name, content in program_files(best).items():
-        write_atomically(run.folder / "program" / name, content)
+    write_files(run.folder / "program", program_files(best))
     row_ids = run.rows.held_out_ids
     result = Result(
         run_id=run.id,
@@ -60,7 +59,7 @@ async def verify(run: Run, state: SearchState) -> Result:
         program=str(run.folder / "program" / FILE_NAME),
     )
     _record(run, result)
-    run.announce(f"the verdict is {result.verdict}", best_score=result.best.score)
+    run.announce(f"the verdict is {result.verdict}", score=result.best.score)
     return result
 
 
@@ -92,4 +91,4 @@ def _record(run: Run, result: Result) -> None:
     row |= {"gain": result.gain.mean, "gain_low": result.gain.low, "gain_high": result.gain.high}
     run.tables.write("runs", "all", [row | result.spent.model_dump()])
     # Last, because this file marks the run as finished.
-    write_atomically(run.folder / "result.json", result.model_dump_json(indent=1).encode())
+    result.save(run.folder / "result.json")

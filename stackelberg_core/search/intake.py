@@ -16,6 +16,7 @@ from stackelberg_core.functions import is_function
 from stackelberg_core.program.candidate import SystemCandidate
 from stackelberg_core.search.adversary import AS_GIVEN, Adversary
 from stackelberg_core.search.spec import Spec, needs_of
+from stackelberg_core.store.records import Stored
 
 # Rows come in the order of a hash, so the first so many are a fair sample. No real budget reaches more.
 MOST_SEARCH_ROWS, MOST_HELD_OUT_ROWS = 5_000, 10_000
@@ -25,6 +26,10 @@ MOST_SEARCH_ROWS, MOST_HELD_OUT_ROWS = 5_000, 10_000
 class DataFile:
     path: str
     content: bytes
+
+
+class DataPaths(Stored):
+    files: dict[str, str]  # by split
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,6 @@ from stackelberg_core.search.finishing import verify
 from stackelberg_core.search.intake import DataFile, fetch_files
 from stackelberg_core.search.mutators import BaseMutator
 from stackelberg_core.search.preparation import generate_population, ingest, validate
-from stackelberg_core.search.progress import Progress
 from stackelberg_core.search.result import Result
 from stackelberg_core.search.run import Parts, Run
 from stackelberg_core.search.spec import OptimizerConfig, Spec, load_spec, with_registered_prompts
@@ -80,15 +79,15 @@ class StackelbergOptimizer:
         optimizer.spec = spec
         return optimizer
 
-    async def optimize(self, on_progress: Callable[[Progress], None] = lambda _: None) -> Result:
+    async def optimize(self) -> Result:
         """Run again with the same spec and rows, it resumes or returns the finished result."""
         files = {"train": self._rows} if self._rows else fetch_files(self.spec)
-        async with Run(self.spec, files, Home.at(self._home), self._parts, on_progress).opened() as run:
+        async with Run(self.spec, files, Home.at(self._home), self._parts).opened() as run:
             return await search(run)
 
-    def optimize_sync(self, on_progress: Callable[[Progress], None] = lambda _: None) -> Result:
+    def optimize_sync(self) -> Result:
         """The same for ordinary code. It also works where a loop is running."""
-        return run_blocking(self.optimize(on_progress))
+        return run_blocking(self.optimize())
 
 
 async def search(run: Run) -> Result:

@@ -7,13 +7,12 @@ import polars as pl
 from stackelberg_core.datasets.rows import HELD_OUT, KEY
 from stackelberg_core.datasets.splits import refuse_too_few
 from stackelberg_core.search.adversary import move_of
-from stackelberg_core.search.intake import Rows, check_parts, read_parts, split_parts
+from stackelberg_core.search.intake import DataPaths, Rows, check_parts, read_parts, split_parts
 from stackelberg_core.search.options import setting_options
 from stackelberg_core.search.run import Run
 from stackelberg_core.search.spec import needs_of
 from stackelberg_core.search.state import SearchState
 from stackelberg_core.store.arrivals import newest_first, note_arrivals
-from stackelberg_core.store.home import write_atomically
 
 
 def ingest(run: Run) -> int:
@@ -43,7 +42,7 @@ async def validate(run: Run) -> int:
         for row in rows
     ]
     run.tables.write("rows", "all", listed)
-    write_atomically(run.folder / "data.json", json.dumps({"format": 1, "files": run.spec.data_files}).encode())
+    DataPaths(files=run.spec.data_files).save(run.folder / "data.json")
     run.data = {}
     return table.height
 

@@ -1,11 +1,13 @@
 """What a finished run gives back."""
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, Literal, Self
 
+from stackelberg_core.payoff.interval import paired_interval, score_range
 from stackelberg_core.program.candidate import SystemCandidate
-from stackelberg_core.search.state import Record, Round
+from stackelberg_core.search.state import Round
+from stackelberg_core.store.records import Record, Stored
 
-FORMAT = 1
 Verdict = Literal["improved", "inconclusive", "unchanged"]
 
 
@@ -18,6 +20,15 @@ class Gain(Record):
     mean: float = 0.0
     low: float = 0.0
     high: float = 0.0
+
+    @classmethod
+    def between(
+        cls, before: Sequence[float], after: Sequence[float], groups: Sequence[str], level: float = 0.05
+    ) -> Self:
+        """From two programs' scores on the same rows."""
+        differences = [new - old for old, new in zip(before, after, strict=True)]
+        low, high = paired_interval(differences, groups, score_range([*before, *after])[1], level)
+        return cls(mean=sum(differences) / len(differences), low=low, high=high)
 
 
 class Spent(Record):
@@ -52,8 +63,7 @@ class Tradeoff(Record):
     tokens: float
 
 
-class Result(Record):
-    format: int = FORMAT
+class Result(Stored):
     run_id: str
     verdict: Verdict
     stop_reason: str

@@ -1,22 +1,17 @@
-"""One run: its identity, its files, and the services that its stages share."""
+"""One run: its files, and the services that its stages share."""
 
-import hashlib
-import inspect
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
-from itertools import count
-from pathlib import Path
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from stackelberg_core.datasets.splits import Part
-from stackelberg_core.functions import is_in_memory, source_of
 from stackelberg_core.game.chain import BackwardInduction, BaseEquilibriumFinder
-from stackelberg_core.hashing import digest, seed_of
+from stackelberg_core.hashing import seed_of
 from stackelberg_core.models.budget import Budget, Usage
 from stackelberg_core.models.gateway import Call
 from stackelberg_core.models.route import Host
@@ -24,11 +19,12 @@ from stackelberg_core.search.champion import Champion
 from stackelberg_core.search.costs import Costs
 from stackelberg_core.search.evaluator import BaseEvaluator, Evaluator
 from stackelberg_core.search.evidence import Evidence
+from stackelberg_core.search.identity import run_id
 from stackelberg_core.search.intake import DataFile, Rows
 from stackelberg_core.search.interests import OwnScorers
 from stackelberg_core.search.mutators import BaseMutator, default_mutators
 from stackelberg_core.search.plan import RESERVE, Plan, effective_budget
-from stackelberg_core.search.progress import Progress, Reporter
+from stackelberg_core.search.reporter import Reporter
 from stackelberg_core.search.space import Space
 from stackelberg_core.search.spec import Spec
 from stackelberg_core.search.state import SearchState
@@ -39,9 +35,6 @@ from stackelberg_core.store.tables import RunTables
 
 if TYPE_CHECKING:
     from stackelberg_core.search.beliefs import Beliefs
-
-# These settings of a model change no answer.
-_DELIVERY = {"concurrency", "timeout", "api_key_env", "cache_gb", "requests_per_minute", "tokens_per_minute"}
 
 
 @dataclass(frozen=True)
@@ -54,8 +47,6 @@ class Parts:
 
 
 class Run:
-    """The id hashes everything that shapes the result, so the same request resumes and any other starts afresh."""
-
     data: Mapping[str, Part]  # from the ingest stage
     rows: Rows  # from the validate stage
 
@@ -65,7 +56,6 @@ class Run:
         files: Mapping[str, DataFile],
         home: Home,
         parts: Parts | None = None,
-        on_progress: Callable[[Progress], None] = lambda _: None,
         champion: Champion | None = None,
         newest: int | None = None,
     ) -> None:
@@ -76,9 +66,11 @@ class Run:
         self.incumbent = champion.as_rival(spec) if champion else self.baseline
         home.create()
         self.epoch = cache_epoch(home, spec.name)
-        self.id = self._first_open_id(self._fingerprint())
+        start = champion and (champion.version, champion.run_id), newest, self.epoch
+        replaceable = [*self.parts.mutators, self.parts.evaluator, self.parts.equilibrium_finder]
+        self.id = run_id(home, self.spec, files, start, replaceable)
         self.folder, self.tables = home.run_folder(self.id), RunTables(home, self.id)
-        self.evidence, self._reporter = Evidence(self.tables), Reporter(self.id, spec.name, home.metrics, on_progress)
+        self.evidence, self._reporter = Evidence(self.tables), Reporter(self.id, spec.name, home.metrics)
         self._beliefs: tuple[tuple[object, ...], Beliefs] | None = None
         self._answers = self._cache_hits = 0
 
@@ -96,7 +88,7 @@ class Run:
                     yield self
                 failed = False
             finally:
-                if self._reporter.now.stage != Progress().stage:
+                if self._reporter.stage:
                     self._reporter.update(**self._spending())
                     self._reporter.write(running=False, failed=failed)
 
@@ -144,7 +136,7 @@ class Run:
         return np.random.default_rng(seed_of(self.spec.seed, purpose))
 
     def announce(self, stage: str, **figures: float) -> None:
-        self._reporter.update(stage=stage, **figures, **self._spending())
+        self._reporter.update(stage, **figures, **self._spending())
 
     def _on_call(self, call: Call) -> None:
         self.evidence.add_call(call)
@@ -152,50 +144,15 @@ class Run:
         if self._answers % 8 == 0:
             self._reporter.update(**self._spending())
 
-    def _spending(self) -> dict[str, object]:
+    def _spending(self) -> dict[str, Any]:
         if not hasattr(self, "rows"):
             return {}
-        account = self.gateway.account
-        errors = account.statuses.total() - account.statuses["answered"]
+        billed, statuses = self.gateway.account.billed, self.gateway.account.statuses
         return {
-            "budget_used": self.budget_used(),
-            "spent": account.billed,
+            "budget_used_ratio": self.budget_used(),
+            "calls": billed.calls,
+            "tokens": billed.tokens,
+            "cost_usd": round(billed.usd, 9),
             "cache_hits": self._cache_hits,
-            "errors": errors,
+            "errors": statuses.total() - statuses["answered"],
         }
-
-    def _first_open_id(self, fingerprint: str) -> str:
-        """The user's code may read what no hash covers, such as an index. So its runs resume, and are never reused."""
-        is_opaque = self.spec.executor or any(map(is_in_memory, self.spec.functions))
-        ids = (f"{self.spec.name}-{(digest(fingerprint, n) if n else fingerprint)[:12]}" for n in count())
-        return next(i for i in ids if not (is_opaque and (self.home.run_folder(i) / "result.json").exists()))
-
-    def _fingerprint(self) -> str:
-        ignored: dict[str, Any] = {"data": True, "schedule": True, "monitor": True, "models": {"__all__": _DELIVERY}}
-        settings = self.spec.model_dump(mode="json", exclude=ignored)
-        settings["start"] = self.champion and (self.champion.version, self.champion.run_id), self.newest, self.epoch
-        for scored in (settings, *settings["modules"].values()):
-            scored["metric"] = source_of(scored["metric"])
-        settings["executor"] = source_of(self.spec.executor)
-        data = {name: hashlib.sha256(file.content).hexdigest() for name, file in self.files.items()}
-        weights = [model.fingerprint() for model in self.spec.models.values()]
-        parts = [*self.parts.mutators, self.parts.evaluator, self.parts.equilibrium_finder]
-        return digest(settings, list(self.spec.modules), data, weights, list(map(_identity, parts)), code_version())
-
-
-def _identity(part: object) -> str:
-    """A replaced part counts by its source and settings. One that cannot show them never reuses a run."""
-    kind = type(part)
-    if kind.__module__.startswith("stackelberg_core."):
-        return kind.__qualname__
-    settings = {name: value for name, value in vars(part).items() if name not in BaseEvaluator.ATTACHED}
-    try:
-        return f"{inspect.getsource(kind)}{settings!r}"
-    except (OSError, TypeError):
-        return f"{kind.__qualname__}{settings!r}{np.random.default_rng().integers(2**62)}"
-
-
-@cache
-def code_version() -> str:
-    package = Path(__file__).parents[1]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(package.rglob("*.py")))).hexdigest()

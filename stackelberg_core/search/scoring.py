@@ -75,8 +75,7 @@ def held_out_rows(program: SystemCandidate, spec: Spec) -> dict[str, Row]:
 
 
 async def score_rows(program: SystemCandidate, named: Mapping[str, Row], gateway: Gateway) -> Evaluation:
-    evaluator, rows = Evaluator(), list(named.values())
-    evaluator.attach(program, gateway)
+    evaluator, rows = Evaluator().attach(program, gateway), list(named.values())
     await evaluator.scorer.check(rows[0])
     if program.uses_embeddings:
         embedder(program.embedding_model).embed([""])  # loads it

@@ -4,6 +4,7 @@ from functools import cache
 from itertools import islice
 
 from stackelberg_core.metrics.builtin import words
+from stackelberg_core.models.config import ModelConfig
 from stackelberg_core.search.adversary import original_id
 from stackelberg_core.search.diffing import Rewrite, quotes_any
 from stackelberg_core.search.run import Run
@@ -16,7 +17,8 @@ _CONSIDERED = 10  # times as many as are wanted
 
 def library_rewrites(run: Run, space: Space) -> list[Rewrite]:
     """The stored prompts nearest to each instruction, of those that owe nothing to this run's held-out rows."""
-    library, wanted = Library(run.home), run.spec.search.library
+    # The embedder in the user's settings may be hosted, and its calls would escape the budget.
+    library, wanted = Library(run.home, ModelConfig(id=run.spec.embedding_model)), run.spec.search.library
     library.add_winners()
     sealed = set(map(original_id, run.rows.held_out_ids))
     inputs = [row[column] for row in run.rows.held_out for column in run.spec.graph.columns]

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self, TypeVar, overload
 from pydantic import ConfigDict, Discriminator, Field, Tag, field_validator, model_validator
 
 from stackelberg_core.datasets.checking import Needs
-from stackelberg_core.datasets.documents import folder_of, read_settings
+from stackelberg_core.datasets.documents import folder_of, located, read_settings
 from stackelberg_core.datasets.perturbations import Perturbation
 from stackelberg_core.datasets.rows import fold
 from stackelberg_core.errors import UserError, did_you_mean
@@ -210,12 +210,13 @@ def load_spec(path: str | Path, home: str | Path | None = None, kind: type[Spec]
     spec = read_settings(
         path, kind, home, lambda given: given | {"modules": with_registered_prompts(given.get("modules"), home)}
     )
-    if "://" not in (folder := folder_of(path)):
-        return _anchored(spec, Path(folder))
+    files = {name: located(folder_of(path), file) for name, file in spec.data_files.items()}
+    spec = spec.model_copy(update={"data": Splits(**files) if files else None})
+    if "://" not in str(path):
+        return _with_code_beside(spec, Path(folder_of(path)))
     if spec.functions:
         raise UserError(f"{path} names a function's file, and code is run only from this machine. Copy both here.")
-    files = {name: file if "://" in file else f"{folder}/{file}" for name, file in spec.data_files.items()}
-    return spec.model_copy(update={"data": Splits(**files) if files else None})
+    return spec
 
 
 def with_registered_prompts(modules: Any, home: str | Path | None) -> Any:
@@ -232,14 +233,10 @@ def with_registered_prompts(modules: Any, home: str | Path | None) -> Any:
     return resolved
 
 
-def _anchored(spec: Spec, folder: Path) -> Spec:
-    files = {
-        name: file if "://" in file else str(folder / Path(file).expanduser()) for name, file in spec.data_files.items()
-    }
+def _with_code_beside(spec: Spec, folder: Path) -> Spec:
     models = {
         name: model.model_copy(update={"id": f"hf:{local.resolve()}"})
         for name, model in spec.models.items()
         if model.is_local and (local := folder / Path(model.name).expanduser()).is_dir()
     }
-    changes = {"data": Splits(**files) if files else None, "models": spec.models | models}
-    return spec.model_copy(update=changes).with_functions_beside(folder)
+    return spec.model_copy(update={"models": spec.models | models}).with_functions_beside(folder)

@@ -2,20 +2,15 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from stackelberg_core.program.module import Alternative
-
-FORMAT = 1
+from stackelberg_core.store.records import Record, Stored
 
 Genome = tuple[int, ...]
 """A candidate, as the sorted indices of the changes that it makes to the spec's program."""
 Mixed = tuple[tuple[Genome, float], ...]
 """Candidates with their shares, the largest first."""
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True)
 
 
 class Edit(Record):
@@ -82,8 +77,7 @@ class Round(Record):
         return self.mixture or ((self.best, 1.0),)
 
 
-class SearchState(Record):
-    format: int = FORMAT
+class SearchState(Stored):
     round: int = 0
     planned_rounds: int = 0
     changes: tuple[Change, ...] = ()

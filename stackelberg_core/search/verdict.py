@@ -9,11 +9,11 @@ from stackelberg_core.errors import ContextError, ModelError
 from stackelberg_core.hashing import digest
 from stackelberg_core.payoff.calibration import calibrate
 from stackelberg_core.payoff.interval import level_for_look
+from stackelberg_core.program.behaviour import behaviour
 from stackelberg_core.program.candidate import Mixture, Part, SystemCandidate
 from stackelberg_core.program.executor import gather
 from stackelberg_core.program.trace import OUT_OF_BUDGET
 from stackelberg_core.search.adversary import original_id
-from stackelberg_core.search.champion import behaviour
 from stackelberg_core.search.comparison import Scores, mean_cost, own_objectives
 from stackelberg_core.search.equilibrium import estimate_by_move
 from stackelberg_core.search.evaluation import observe

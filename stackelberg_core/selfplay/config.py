@@ -20,7 +20,7 @@ from stackelberg_core.selfplay.playing import PlayOptions
 from stackelberg_core.selfplay.puzzles import PUZZLES, Puzzle
 from stackelberg_core.selfplay.rules import GameState, PythonRules, Rules
 from stackelberg_core.selfplay.trunks import NetworkOptions
-from stackelberg_core.settings import Name, Settings
+from stackelberg_core.settings import Device, Name, Settings
 
 RUN = "run:"
 
@@ -106,7 +106,7 @@ class TrainConfig(AgentConfig):
     minutes: float | None = Field(None, gt=0)
     """Stop sooner if these are up. The schedule then follows the clock, and the run is not repeatable."""
     seed: int = Field(0, ge=0, lt=2**31)
-    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    device: Device = "auto"
     noise: float = Field(0.25, ge=0, le=1)
     """The search's `noise` in self-play."""
     play: PlayOptions = PlayOptions()

@@ -5,17 +5,15 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
-from stackelberg_core.errors import UserError
+from stackelberg_core.errors import UserError, needs_extra
 from stackelberg_core.selfplay.agent import Agent
 from stackelberg_core.selfplay.training import Round, Training
-from stackelberg_core.store.home import write_atomically
+from stackelberg_core.store.home import write_files
+from stackelberg_core.store.records import Stored
 from stackelberg_core.store.registry import Entry, Registry
 
 
-class Trained(BaseModel):
-    format: int = 1
+class Trained(Stored):
     run_id: str
     name: str
     rounds: int
@@ -46,7 +44,7 @@ def _wandb_run(training: Training) -> Any:
     try:
         import wandb
     except ImportError:
-        raise UserError("wandb: needs Stackelberg's 'wandb' extra. Install it.") from None
+        raise UserError(needs_extra("Logging to Weights & Biases", "wandb")) from None
     assert training.config.wandb
     quiet = wandb.Settings(silent=True, console="off", disable_git=True, x_disable_meta=True)
     options = {"id": training.id, "resume": "allow", "dir": training.home.local, "settings": quiet}
@@ -64,8 +62,8 @@ def _parameters(training: Training) -> dict[str, Any]:
 
 
 def finished(training: Training) -> Trained | None:
-    file = training.folder / "trained.json"
-    return Trained.model_validate_json(file.read_bytes()) if file.exists() else None
+    done = Trained.load(training.folder / "trained.json")
+    return done and done.model_copy(update={"agent": str(training.folder / "agent")})
 
 
 def register(training: Training) -> Trained:
@@ -75,8 +73,7 @@ def register(training: Training) -> Trained:
     config, registry = training.config, Registry(training.home)
     figures = training.course.examine(training.best, training.random("examine"))
     files = Agent(config, training.best.state_dict()).files()
-    for name, content in files.items():
-        write_atomically(training.folder / "agent" / name, content)
+    write_files(training.folder / "agent", files)
     holder = registry.champion(config.name)
     version, champion = registry.register(
         Entry(
@@ -104,7 +101,7 @@ def register(training: Training) -> Trained:
         version=version,
         champion=champion,
     )
-    write_atomically(training.folder / "trained.json", done.model_dump_json().encode())
+    done.save(training.folder / "trained.json")
     return done
 
 

@@ -5,15 +5,15 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext, suppress
 from copy import deepcopy
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
-from pydantic import BaseModel
 
 from stackelberg_core.datasets.documents import read_settings
 from stackelberg_core.functions import source_of
 from stackelberg_core.hashing import digest, seed_of
+from stackelberg_core.progress import announce
 from stackelberg_core.selfplay.config import TrainConfig, layout_of
 from stackelberg_core.selfplay.courses import Course, GameCourse, PuzzleCourse
 from stackelberg_core.selfplay.learner import Learner
@@ -24,12 +24,13 @@ from stackelberg_core.selfplay.team import joined
 from stackelberg_core.selfplay.weights import pack, unpack
 from stackelberg_core.store.home import Home, write_atomically
 from stackelberg_core.store.locks import locked
+from stackelberg_core.store.records import Record
 from stackelberg_core.store.tables import RunTables
 
 _UNSEEN = {"wandb": True, "device": True, "learn": {"compile", "gradient_checkpointing"}}  # they shape no result
 
 
-class Round(BaseModel):
+class Round(Record):
     round: int
     progress: float  # the share of all training that is done
     seconds: float  # since the start
@@ -42,8 +43,8 @@ class Round(BaseModel):
 class Training:
     """Each stage draws from a generator seeded by the round, so a checkpoint's round is also its random state."""
 
-    def __init__(self, config: TrainConfig, home: Home, on_progress: Callable[[Round], None] = lambda _: None) -> None:
-        self.config, self.home, self._on_progress, self._subject = config, home, on_progress, config.subject()
+    def __init__(self, config: TrainConfig, home: Home) -> None:
+        self.config, self.home, self._subject = config, home, config.subject()
         settings = config.model_dump(mode="json", exclude=_UNSEEN)  # type: ignore[arg-type]
         self.game_id = digest(source_of(config.game) if isinstance(config.game, str) else settings["game"])
         self.id = f"{config.name}-train-{digest(settings | {'game': self.game_id})[:12]}"
@@ -52,8 +53,8 @@ class Training:
         self.history: list[Round] = []
 
     @classmethod
-    def from_file(cls, path: str | Path, home: str | Path | None = None, **options: Any) -> Self:
-        return cls(read_settings(path, TrainConfig, home), Home.at(home), **options)
+    def from_file(cls, path: str | Path, home: str | Path | None = None) -> Self:
+        return cls(read_settings(path, TrainConfig, home), Home.at(home))
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[Self]:
@@ -110,7 +111,8 @@ class Training:
             rounds = [each.model_dump() for each in self.history]
             RunTables(self.home, self.id).write("training", "all", [r | {"name": self.config.name} for r in rounds])
             write_atomically(self._file, pack(self._learner.state() | {"best": self.best.state_dict()}, rounds))
-            self._on_progress(self.history[-1])
+            latest = self.history[-1]
+            announce(f"round {latest.round}", latest.progress, error=latest.error, arena=latest.arena)
 
     def run_rounds(self, after_each: Callable[[Round], None] = lambda _: None) -> None:
         while self.progress < 1:

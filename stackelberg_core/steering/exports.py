@@ -1,23 +1,21 @@
 """The files that a finished sweep leaves in its folder."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
 
 import yaml
 
-from stackelberg_core.search.state import Record
 from stackelberg_core.steering.plot import dose_response
 from stackelberg_core.steering.summary import Line, summarize
 from stackelberg_core.steering.sweep import Sweep
 from stackelberg_core.store.export import write_csv
 from stackelberg_core.store.home import location, write_atomically
+from stackelberg_core.store.records import Stored
 
 _INTERNAL = "run_id", "name", "wave", "transient", "source"
 
 
-class Findings(Record):
-    format: int = 1
+class Findings(Stored):
     run_id: str
     rows: int
     accuracy: dict[str, float]  # of each concept's direction on held-out texts, over the steered layers
@@ -58,14 +56,9 @@ def _configuration(sweep: Sweep) -> str:
     return yaml.safe_dump(whole, sort_keys=False, allow_unicode=True)
 
 
-async def steer(
-    experiment: str | Path,
-    out: str | None = None,
-    home: str | Path | None = None,
-    on_progress: Callable[[int, int], None] = lambda *_: None,
-) -> Findings:
+async def steer(experiment: str | Path, out: str | None = None, home: str | Path | None = None) -> Findings:
     """The sweep of `stackelberg steer`, without Prefect."""
-    async with Sweep.from_file(experiment, home, on_progress=on_progress).opened() as sweep:
+    async with Sweep.from_file(experiment, home).opened() as sweep:
         await sweep.read_directions()
         for wave in sweep.waves_left():
             await sweep.evaluate(wave)

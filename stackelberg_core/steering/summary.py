@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from stackelberg_core.payoff.interval import paired_interval
-from stackelberg_core.search.state import Record
+from stackelberg_core.payoff.interval import paired_interval, score_range
+from stackelberg_core.store.records import Record
 
 _CONDITION = ["condition", "concept", "intensity"]
 
@@ -30,8 +30,7 @@ def summarize(results: pl.DataFrame) -> list[Line]:
     """Over all rows, and then for each task if there are several."""
     neutral = results.filter(pl.col("condition") == "neutral").select("row_index", neutral="score")
     paired = results.join(neutral, on="row_index", how="left", maintain_order="left")
-    scores = results["score"].drop_nulls().to_numpy()
-    reach = max(1.0, scores.max()) - min(0.0, scores.min())
+    _, reach = score_range(results["score"].drop_nulls())
     parts = [paired.with_columns(task=None)]
     parts += paired.partition_by("task") if results["task"].n_unique() > 1 else []
     return [_line(rows, reach) for part in parts for rows in part.partition_by(_CONDITION)]

@@ -1,6 +1,6 @@
 """One experiment's run: its directions, and its rows under each condition."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -11,13 +11,13 @@ from upath import UPath
 from stackelberg_core.datasets.rows import Row, source_key
 from stackelberg_core.errors import ModelError
 from stackelberg_core.functions import source_of
-from stackelberg_core.hashing import digest
+from stackelberg_core.hashing import code_version, digest
 from stackelberg_core.models.directions import Direction
+from stackelberg_core.program.behaviour import behaviour
 from stackelberg_core.program.executor import gather
 from stackelberg_core.program.steering import Concept, Steering
-from stackelberg_core.search.champion import behaviour
+from stackelberg_core.progress import announce
 from stackelberg_core.search.evaluator import Evaluator
-from stackelberg_core.search.run import code_version
 from stackelberg_core.search.scoring import labelled_rows
 from stackelberg_core.search.spec import load_spec
 from stackelberg_core.steering.experiment import Condition, Experiment, conditions
@@ -31,8 +31,8 @@ _WAVE = 192  # answers in one stored part
 class Sweep:
     """The id hashes everything that shapes an answer or a score, so the same request resumes."""
 
-    def __init__(self, experiment: Experiment, home: Home, on_progress: Callable[[int, int], None] = lambda *_: None):
-        self.experiment, self.home, self._on_progress = experiment, home, on_progress
+    def __init__(self, experiment: Experiment, home: Home) -> None:
+        self.experiment, self.home = experiment, home
         self.rows = labelled_rows(experiment, experiment.limit)
         own = experiment.model_dump(mode="json", include={"steering", "generation", "target", "group", "benchmark"})
         scoring = source_of(experiment.metric), experiment.language_models()["judge"].fingerprint()
@@ -42,14 +42,14 @@ class Sweep:
         self.answers = len(self.rows) * len(conditions(experiment, experiment.steering))
 
     @classmethod
-    def from_file(cls, path: str | Path, home: str | Path | None = None, **options: Any) -> Self:
-        return cls(load_spec(path, home, Experiment), Home.at(home), **options)
+    def from_file(cls, path: str | Path, home: str | Path | None = None) -> Self:
+        return cls(load_spec(path, home, Experiment), Home.at(home))
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[Self]:
-        experiment, self._evaluator = self.experiment, Evaluator()
+        experiment = self.experiment
         async with journaled_gateway(self.home, self.id, experiment.language_models(), experiment.budget) as gateway:
-            self._evaluator.attach(experiment.program, gateway)
+            self._evaluator = Evaluator().attach(experiment.program, gateway)
             await self._evaluator.scorer.check(next(iter(self.rows.values())))
             yield self
 
@@ -58,6 +58,7 @@ class Sweep:
         model = self.experiment.modules[self.experiment.steerable[0]].model
         for concept in self.experiment.steering.concepts:
             if not (file := self.vector_file(concept)).exists():
+                announce(f"reading {concept.name}", 0)
                 direction = await self._evaluator.gateway.direction(model, concept.source)
                 notes = {"concept": concept.name, "model": self.experiment.language_models()[model].id}
                 write_atomically(file, concept.source.vector or direction.to_bytes(**notes, method=concept.method))
@@ -70,13 +71,13 @@ class Sweep:
         return [wave for wave in range(-(-self.answers // _WAVE)) if wave not in done]
 
     async def evaluate(self, wave: int) -> None:
-        self._on_progress(start := wave * _WAVE, self.answers)
+        self._announce(start := wave * _WAVE)
         planned, rows = conditions(self.experiment, self._saved_steering()), list(enumerate(self.rows.values()))
         # A row's conditions go together, since they share the layers below the steering.
         pairs = [(planned[at % len(planned)], *rows[at // len(planned)]) for at in range(start, self.answers)[:_WAVE]]
         results = await gather(lambda pair: self._result(*pair), pairs)
         self._tables.write("sweeps", f"{wave:06}", [result | {"wave": wave} for result in results])
-        self._on_progress(start + len(pairs), self.answers)
+        self._announce(start + len(pairs))
 
     def results(self) -> pl.DataFrame:
         results = load_table(self.home, "sweeps", self.id)
@@ -89,6 +90,9 @@ class Sweep:
 
     def direction(self, concept: Concept) -> Direction:
         return Direction.from_bytes(self.vector_file(concept).read_bytes())
+
+    def _announce(self, done: int) -> None:
+        announce(f"{done:,} of {self.answers:,} answers", done / self.answers)
 
     def _saved_steering(self) -> Steering:
         steering = self.experiment.steering

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from stackelberg_core.errors import UserError
 from stackelberg_core.hashing import digest
-from stackelberg_core.store.home import Home, files_in, location, write_atomically
+from stackelberg_core.store.home import Home, files_in, location, write_files
 
 _MAIN_FILES = "program.json", "agent.safetensors"
 
@@ -24,6 +24,5 @@ def local_copy(source: str | Path, home: str | Path | None) -> Path:
     if (files := {file.name: file.read_bytes() for file in found}).keys().isdisjoint(_MAIN_FILES):
         raise UserError(f"There is no saved program or agent at {source}.")
     folder = Home.at(home).local / "fetched" / digest({name: content.hex() for name, content in files.items()})
-    for name, content in files.items():
-        write_atomically(folder / name, content)
+    write_files(folder, files)
     return folder

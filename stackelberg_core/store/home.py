@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,6 +96,11 @@ def read_all(files: Sequence[UPath]) -> list[bytes]:
     for failure in (content for content in contents or () if isinstance(content, Exception)):
         raise failure
     return contents or [file.read_bytes() for file in files]
+
+
+def write_files(folder: Path | UPath, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        write_atomically(folder / name, content)
 
 
 def write_atomically(path: Path | UPath, content: bytes) -> None:

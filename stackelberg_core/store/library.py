@@ -1,7 +1,6 @@
 """The prompt library: every draft and winner, with its embedding. A prompt's id is a hash of its text."""
 
-import io
-import json
+import uuid
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
@@ -12,10 +11,12 @@ import polars as pl
 from pydantic import BaseModel, Field
 
 from stackelberg_core.hashing import digest
+from stackelberg_core.models.account import Attempt
 from stackelberg_core.models.config import ModelConfig
 from stackelberg_core.models.defaults import default_model
 from stackelberg_core.models.embeddings import Vectors, embed_with
-from stackelberg_core.store.home import Home, files_in, read_all, write_atomically
+from stackelberg_core.store.home import Home, files_in, read_all
+from stackelberg_core.store.library_index import Segment, read_index, write_index
 from stackelberg_core.store.tables import RunTables, empty_table, load_table
 
 _MOST_OUTSIDE_THE_INDEX = 16  # parts
@@ -43,14 +44,16 @@ class Entry(BaseModel):
 
 
 class Library:
-    """Searches read an index on this machine: the table again, as files that map into memory. It is safe to delete."""
-
     def __init__(self, home: Home, embedder: ModelConfig | None = None) -> None:
         self._home, self._embedder = home, embedder or default_model("embedding")
         self._folder = home.local / "cache" / "library" / self._embedder.fingerprint()[:12]
 
     def embed(self, texts: Sequence[str]) -> Vectors:
-        return embed_with(self._embedder, texts)
+        billed: list[Attempt] = []
+        try:
+            return embed_with(self._embedder, texts, billed)
+        finally:
+            RunTables(self._home, f"library-{uuid.uuid4().hex[:12]}").write_audit(billed)
 
     def add(self, run_id: str, entries: Sequence[Entry]) -> None:
         vectors = self.embed([f"{entry.idea}\n{entry.text}" for entry in entries]).tolist() if entries else []
@@ -140,10 +143,10 @@ class Library:
             )
 
     @cached_property
-    def _segments(self) -> list[tuple[pl.DataFrame, Vectors]]:
+    def _segments(self) -> list[Segment]:
         """The index, and the parts that have come since it was built."""
         files = {file.name: file for file in files_in(self._home.tables / "library", ".parquet")}
-        indexed, segments = self._read_index(set(files))
+        indexed, segments = read_index(self._folder, set(files))
         parts = list(map(pl.read_parquet, read_all([file for name, file in files.items() if name not in indexed])))
         rows = pl.concat([empty_table("library"), *parts], how="diagonal")
         foreign = (rows["embedder"] != self._embedder.id).arg_true()
@@ -157,26 +160,5 @@ class Library:
             rows = rows.drop("embedding").with_columns(folded=texts.str.to_lowercase())
             segments.append((rows, np.asarray(own, dtype=np.float32).reshape(rows.height, -1)))
         if segments and (len(parts) > _MOST_OUTSIDE_THE_INDEX or rows.height > 1000 or len(foreign)):
-            self._write_index(sorted(files), segments)
+            write_index(self._folder, sorted(files), segments)
         return segments
-
-    def _read_index(self, parts: set[str]) -> tuple[set[str], list[tuple[pl.DataFrame, Vectors]]]:
-        try:
-            index = json.loads((self._folder / "index.json").read_bytes())
-            if parts.issuperset(index["parts"]):
-                rows = pl.read_ipc(self._folder / f"{index['name']}.arrow")
-                return set(index["parts"]), [(rows, np.load(self._folder / f"{index['name']}.npy", mmap_mode="r"))]
-        except FileNotFoundError:
-            pass
-        return set(), []
-
-    def _write_index(self, parts: list[str], segments: list[tuple[pl.DataFrame, Vectors]]) -> None:
-        name, rows, vectors = digest(parts)[:12], io.BytesIO(), io.BytesIO()
-        old = [file for file in self._folder.glob("*.[an]*") if file.stem != name and not file.name.startswith(".")]
-        pl.concat([own for own, _ in segments], rechunk=True).write_ipc(rows, compression="uncompressed")
-        np.save(vectors, np.concatenate([own for _, own in segments]))
-        write_atomically(self._folder / f"{name}.arrow", rows.getvalue())
-        write_atomically(self._folder / f"{name}.npy", vectors.getvalue())
-        write_atomically(self._folder / "index.json", json.dumps({"name": name, "parts": parts}).encode())
-        for file in old:
-            file.unlink(missing_ok=True)

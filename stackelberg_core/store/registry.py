@@ -3,13 +3,11 @@
 import logging
 import os
 import re
-import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -20,29 +18,14 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from stackelberg_core.errors import UserError
-from stackelberg_core.store.home import Home, write_atomically
+from stackelberg_core.store.home import Home
+from stackelberg_core.store.mlflow_database import bring_up_to_date
+from stackelberg_core.store.packaging import save_model
 from stackelberg_core.store.prompts import load_prompt, save_prompt
 
 CHAMPION = "champion"
 _RUN_ID, _RIVALS, _SCORE = "stackelberg.run_id", "stackelberg.held_out", "stackelberg.score"
 _PROGRAM_LOADER = Path(__file__).with_name("pyfunc.py")
-_NOT_NEEDED_TO_PREDICT = (
-    "alembic",
-    "duckdb",
-    "fastapi",
-    "highspy",
-    "httptools",
-    "matplotlib",
-    "nvidia",
-    "openpyxl",
-    "pandera",
-    "prefect",
-    "s3fs",
-    "sqlalchemy",
-    "starlette",
-    "typer",
-    "uvicorn",
-)
 
 
 @dataclass(frozen=True)
@@ -151,6 +134,8 @@ class Registry:
         os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
         # Processes that create one new store at once crash in its migrations.
         with FileLock(self._home.mlflow / "lock"):
+            if not self._given:
+                bring_up_to_date(self._home.mlflow)
             try:
                 yield mlflow.MlflowClient(self.uri, self.uri)
             except MlflowException as error:
@@ -181,7 +166,7 @@ class Registry:
         for path, text in entry.texts.items():
             client.log_text(run.run_id, text, path)
         with tempfile.TemporaryDirectory() as scratch:
-            client.log_artifacts(run.run_id, _save_model(entry, Path(scratch)), "model")
+            client.log_artifacts(run.run_id, save_model(entry.files, entry.loader, Path(scratch)), "model")
         client.set_terminated(run.run_id)
         return int(client.create_model_version(entry.name, f"{run.artifact_uri}/model", run.run_id, tags=tags).version)
 
@@ -196,20 +181,3 @@ def _outranks(entry: Entry, version: int, client: mlflow.MlflowClient, holder: i
         return entry.challenged == holder
     tags = client.get_model_version(entry.name, str(holder)).tags
     return version > holder and (tags.get(_RIVALS) != entry.held_out_id or entry.score > float(tags[_SCORE]))
-
-
-def _save_model(entry: Entry, scratch: Path) -> str:
-    """The model carries the library's code, so that loading it needs only published packages."""
-    package = Path(__file__).parents[1]
-    code = shutil.copytree(package, scratch / package.name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name, content in entry.files.items():
-        write_atomically(scratch / "program" / name, content)
-    listed = metadata.requires("stackelberg-core") or []
-    mlflow.pyfunc.save_model(
-        str(scratch / "model"),
-        python_model=str(entry.loader),
-        artifacts={"program": str(scratch / "program")},
-        code_paths=[str(code)],
-        pip_requirements=[r for r in listed if "extra ==" not in r and not r.startswith(_NOT_NEEDED_TO_PREDICT)],
-    )
-    return str(scratch / "model")

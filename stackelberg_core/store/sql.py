@@ -27,8 +27,8 @@ def connect(home: Home, tables: Container[str]) -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def query(home: Home, text: str) -> tuple[list[str], list[tuple[Any, ...]]]:
-    """The names of the columns, and the rows."""
+def query(home: Home, text: str, most: int | None = None) -> tuple[list[str], list[tuple[Any, ...]]]:
+    """The names of the columns, and the rows, or the first `most` of them."""
     try:
         # Opening a view reads every part's footer, so only those that the query names are opened.
         with connect(home, re.findall(r"\w+", text.lower())) as connection:
@@ -37,6 +37,6 @@ def query(home: Home, text: str) -> tuple[list[str], list[tuple[Any, ...]]]:
             # Selecting again makes DuckDB number repeated column names.
             named = relation.query("result", "SELECT * FROM result")
             assert named is not None
-            return named.columns, named.fetchall()
+            return named.columns, (named if most is None else named.limit(most)).fetchall()
     except duckdb.Error as error:
         raise UserError(f"{error}\nThe tables are {', '.join(TABLES)}.") from None

@@ -81,6 +81,11 @@ def test_text_cannot_steer_the_terminal(cli, shop, tmp_path):
     assert "[/red] \\x1b" in cli("sql", "SELECT '[/red] ' || chr(27)")
 
 
+def test_sql_prints_the_start_of_a_result_without_fetching_the_rest(cli):
+    printed = cli("sql", "FROM range(1_000_000_000_000)").splitlines()
+    assert (printed[-2].strip(), "first 200 rows" in printed[-1]) == ("199", True)
+
+
 def test_sql_json_is_valid_for_any_type(cli):
     found = cli("sql", "SELECT 1.5 AS a, 'nan'::DOUBLE AS a, [1] AS b, now() AS c, count(*) AS n FROM runs", "--json")
     assert list(found["rows"][0].values())[:3] == [1.5, None, [1]]

@@ -106,8 +106,9 @@ def test_left_alone(ui, shop, redis, tmp_path, sql, monkeypatch):
         for artifact in ui.api.post("/artifacts/filter", json={"sort": "CREATED_DESC"}).json()
     }
     assert (artifacts["progress"], "improved" in artifacts["markdown"]) == (100, True)
-    champion = httpx.get(f"{ui.mlflow}/api/2.0/mlflow/registered-models/alias?name=shop&alias=champion", timeout=60)
-    assert champion.json()["model_version"]["version"] == "1"
+    champion = f"{ui.mlflow}/api/2.0/mlflow/registered-models/alias?name=shop&alias=champion"
+    assert [httpx.get(champion, auth=auth).status_code for auth in (None, ("stackelberg", "guess"))] == [401, 401]
+    assert ui.api.get(champion).json()["model_version"]["version"] == "1"
     metrics = {family.name for family in text_string_to_metric_families(httpx.get(f"{ui.metrics}/metrics").text)}
     assert metrics >= {
         f"stackelberg_{name}"

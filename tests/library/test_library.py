@@ -1,3 +1,4 @@
+import asyncio
 import json
 import re
 
@@ -133,12 +134,14 @@ def test_search_filters_before_it_limits_with_or_without_its_index(cli):
     assert list(home.cache.rglob("index.json"))
 
 
-def test_a_hosted_embedder_finds_what_the_local_one_stored(cli, shop, tmp_path):
+def test_a_hosted_embedder_finds_what_the_local_one_stored_but_serves_no_run(cli, shop, tmp_path, sql, optimize):
     (home := Home.at()).create()
     Library(home).add("first", [stored("aaa"), stored("bbb")])
     shop.embed = lambda text: [text.count("a") + 0.1, text.count("b") + 0.1]
     (tmp_path / "settings.toml").write_text(f'embedding_model = {{id = "openai:e", base_url = "{shop.url}"}}')
     assert [entry["text"] for entry in cli("search", "b", "--json")["prompts"]] == ["bbb", "aaa"]
+    asyncio.run(optimize(search={"demos": 0, "library": 1}, budget={"calls": 100}))
+    assert sql("SELECT sum(calls) FROM audit WHERE purpose = 'embedding'") == [(2,)]
 
 
 async def test_a_run_is_seeded_from_the_library_but_not_by_its_held_out_rows(optimize, shop, sql, tmp_path):

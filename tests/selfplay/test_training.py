@@ -10,7 +10,7 @@ import nim
 import pytest
 import torch
 import yaml
-from servers import COMMAND, free_port
+from servers import free_port
 
 from stackelberg_core import UserError, load_agent, train
 from stackelberg_core.selfplay.training import Training
@@ -82,9 +82,9 @@ async def test_an_interrupted_run_on_s3_ends_with_the_same_weights(config, bucke
 
 def test_torchrun_shares_the_work_of_the_command(config, sql, cli):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    launcher += [f"--master-port={free_port()}", "--no-python"]
+    launcher += [f"--master-port={free_port()}", "-m", "stackelberg_app"]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    done = json.loads(subprocess.check_output([*launcher, COMMAND, "train", config(), "--json"], env=environment))
+    done = json.loads(subprocess.check_output([*launcher, "train", config(), "--json"], env=environment))
     agent = load_agent(done["agent"])
     assert {moves: agent(moves, simulations=0).action for moves in WINNING} == WINNING
     assert sql("SELECT count(*) FROM training") == [(4,)]

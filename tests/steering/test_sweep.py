@@ -69,7 +69,7 @@ async def test_a_sweep_exports_everything_and_can_be_rerun_from_its_export(write
     assert answers.n_unique() == 4
     assert sql("SELECT count(*), count(score), max(tokens) < 100 FROM sweeps") == [(24, 20, True)]
     written = list(csv.DictReader((out / "details.csv").read_text("utf-8-sig").splitlines(keepends=True)))
-    assert (len(written), written[0]["expected"], written[5]["score"]) == (24, "'=1+1", "")
+    assert (len(written), written[0]["expected"], written[-1]["score"]) == (24, "'=1+1", "")
     assert len((out / "summary.csv").read_text().splitlines()) == 5
     assert (out / "dose_response.png").read_bytes().startswith(b"\x89PNG")
     again = await steer(out / "rerun.yaml", home=tmp_path / "another")

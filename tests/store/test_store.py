@@ -1,7 +1,11 @@
 import os
 
+import alembic.command
 import polars as pl
 import pytest
+from mlflow.store.db.utils import _get_alembic_config, _get_latest_schema_revision, _get_schema_version
+from mlflow.store.tracking.dbmodels.initial_models import Base as InitialBase
+from sqlalchemy import create_engine
 
 from stackelberg_core import SystemCandidate, UserError, load_program
 from stackelberg_core.program.files import program_files
@@ -41,6 +45,16 @@ def test_ledger_counts_comparisons_that_share_rows():
     (home := Home.at()).create()
     looks = [("r1", "a", "xy"), ("r2", "a", "xy"), ("r3", "b", "yz"), ("r4", "c", "w"), ("r5", "d", "wy")]
     assert [record_look(home, run, comparison, list(rows)) for run, comparison, rows in looks] == [1, 1, 2, 1, 3]
+
+
+def test_a_registry_from_an_older_mlflow_is_migrated(home):
+    (home / "mlflow").mkdir(parents=True)
+    InitialBase.metadata.create_all(create_engine(uri := Registry(Home.at()).uri))
+    alembic.command.upgrade(config := _get_alembic_config(uri), "head")
+    alembic.command.downgrade(config, "-1")
+    Registry(Home.at()).log("p", "run", [("score", 1.0, 0)])
+    assert _get_schema_version(create_engine(uri)) == _get_latest_schema_revision()
+    assert (home / "mlflow/mlflow.db.before").exists()
 
 
 def test_only_a_better_improved_run_moves_the_champion(tmp_path):

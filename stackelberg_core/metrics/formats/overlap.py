@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from stackelberg_core.errors import UserError
+from stackelberg_core.errors import UserError, needs_extra
 
 
 class Expected(NamedTuple):
@@ -30,7 +30,7 @@ def library(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError:
-        raise UserError(f"This benchmark is scored with {name}: pip install 'stackelberg-core[benchmarks]'") from None
+        raise UserError(needs_extra("Scoring this benchmark", "benchmarks")) from None
 
 
 def best_of(compare: Callable[[str, str], float]) -> Rule:

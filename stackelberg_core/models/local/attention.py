@@ -43,7 +43,7 @@ class Step:
     def __init__(
         self, pool: torch.Tensor, written: torch.Tensor, visible: torch.Tensor, block: int, keys_at_once: int
     ) -> None:
-        self._pool, self._written = pool, written
+        self._pool, self._written, self.tokens = pool, written, len(written)
         self._block = block = min(block, len(visible))
         # Repeating the last query fills the last block and adds no keys.
         padded = torch.cat([visible, visible[-1:].expand(-len(visible) % block, -1)])
@@ -79,6 +79,19 @@ class Step:
         output = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
         by_token = torch.unflatten(output, 2, (self._block, sharing)).transpose(1, 2)
         return by_token.reshape(-1, heads, width)[:tokens].to(query.dtype)
+
+
+@dataclass
+class Steps:
+    """Several in one forward pass, each on its own run of tokens."""
+
+    steps: list[Step]
+
+    def attend(
+        self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float | None
+    ) -> torch.Tensor:
+        runs = (states.split([step.tokens for step in self.steps]) for states in (query, key, value))
+        return torch.cat([step.attend(layer, q, k, v, scale) for step, q, k, v in zip(self.steps, *runs, strict=True)])
 
 
 def _attend(
@@ -117,7 +130,7 @@ def _attention(
     value: torch.Tensor,
     _mask: None,
     scaling: float | None = None,
-    packed_step: Step | Probe | None = None,
+    packed_step: Step | Steps | Probe | None = None,
     **options: Any,
 ) -> tuple[torch.Tensor, None]:
     if packed_step is None or any(options.get(name) is not None for name in _UNSUPPORTED):

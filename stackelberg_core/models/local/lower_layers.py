@@ -17,6 +17,7 @@ class LowerLayers:
         layers, width = residual.shape
         self.count = layers // 3 + 1  # steering is added after the block at which the middle third starts
         self._blocks, self._pool = residual.blocks[: self.count], pool[: self.count]
+        self._upper = residual.blocks[self.count :]
         self._states = pool.new_zeros(pool.shape[3], width)
         self.usable = True
 
@@ -36,6 +37,11 @@ class LowerLayers:
                 self._states[slots] = output[0]
 
         with self._blocks[-1].register_forward_hook(keep):
+            yield
+
+    @contextmanager
+    def alone(self, slots: torch.Tensor) -> Iterator[None]:
+        with self.keeping(slots), running_instead(self._upper, lambda states, *_, **__: states):
             yield
 
     def skipping(self, slots: torch.Tensor) -> AbstractContextManager[None]:

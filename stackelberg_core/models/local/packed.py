@@ -1,11 +1,11 @@
 """The tuned path: every uncached token of many requests goes through the model in one row, with no padding."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from stackelberg_core.models.local.chat import Tokens
 from stackelberg_core.models.local.fusion import fuse_layers
 from stackelberg_core.models.local.jobs import Generation, Read, option_logits, pick_tokens, split_logits
 from stackelberg_core.models.local.lower_layers import LowerLayers
+from stackelberg_core.models.local.passes import Piece, Table, run_pass
 from stackelberg_core.models.local.prefixes import Lease, PrefixCache, sort_key
 from stackelberg_core.models.local.residual import Offsets, Residual
 
@@ -40,12 +41,6 @@ GPU_SIZES = Sizes(
     step_tokens=8192, rows=1024, prefill_block=128, decode_block=16, keys_at_once=2**18, guessed_tokens=512
 )
 _LONGEST_GUESS = 5
-_Below = Callable[[torch.Tensor], AbstractContextManager[None]]  # what to do about the lower layers of these slots
-
-
-class _Table(NamedTuple):
-    slots: torch.Tensor  # of each position of each lease, [leases, longest]
-    offsets: list[Offsets | None]  # of each lease
 
 
 def pool_shape(model: Any) -> tuple[int, int, int] | None:
@@ -105,7 +100,7 @@ class PackedEngine:
                 start = len(reads) - len(waiting)
                 leases = self._admit(waiting, self.sizes.step_tokens, alone=True)
                 batch = [reads[index] for index in order[start : start + len(leases)]]
-                parts.append(option_logits(self._prefill(leases), batch))
+                parts.append(option_logits(self._prefill(leases, {}), batch))
                 for lease in leases:
                     self._cache.release(lease.slots)
         return split_logits(parts, reads, order)
@@ -123,8 +118,9 @@ class PackedEngine:
             while waiting or active:
                 while leases := self._admit(waiting, self.sizes.rows - len(active), alone=not active):
                     admitted = {queue.popleft(): lease for lease in leases}
+                    logits = self._prefill(leases, active)
                     active |= admitted
-                    self._advance({g: [g.prompt[-1]] for g in admitted}, self._prefill(leases), active)
+                    self._advance({g: [g.prompt[-1]] for g in admitted}, logits, active)
                 # Refilling only once a quarter of the rows has left keeps prefill steps large.
                 self._decode(active, until=len(active) * 3 // 4 if waiting else 0)
 
@@ -159,46 +155,63 @@ class PackedEngine:
                 )
         return leases
 
-    def _prefill(self, leases: list[Lease]) -> torch.Tensor:
-        """Compute each lease's new tokens. Returns the logits after each, [leases, vocabulary]."""
+    def _prefill(self, leases: list[Lease], active: dict[Generation, Lease]) -> torch.Tensor:
+        """Compute each lease's new tokens. Returns the logits after each, [leases, vocabulary].
+
+        Active rows write a token in each pass too, which spares them a reading of all the weights.
+        """
         logits: list[torch.Tensor] = []
         for has_twins, alike in groupby(leases, lambda lease: lease.twin is not None):
-            run, lower = list(alike), self._lower
-            if has_twins and lower and lower.usable:
-                for lease in run:
-                    lower.borrow(lease)
-                logits += self._compute(run, lower.skipping)
-            else:
-                logits += self._compute(run, lower.keeping if lower else None)
+            run, lender = list(alike), self._lower if has_twins and self._lower and self._lower.usable else None
+            for lease in run:
+                if lender:
+                    lender.borrow(lease)
+            for piece in self._prompt_pieces(run):
+                runs = {g: g.tokens[-1:] for g in active}
+                riders = [self._reply_piece(runs, Table(list(active.values()), self._device), runs)] if runs else []
+                if lender and riders:
+                    run_pass(self._model, self.residual, riders, lender.alone, logits=False)
+                below = lender.skipping if lender else self._lower.keeping if self._lower else None
+                found = run_pass(self._model, self.residual, [piece, *riders], below)
+                logits.append(found[: len(found) - len(runs)])
+                self._advance(runs, found[len(found) - len(runs) :], active)
         return torch.cat(logits) if len(logits) > 1 else logits[0]
 
-    def _compute(self, leases: list[Lease], below: _Below | None) -> list[torch.Tensor]:
-        table = self._table(leases)
+    def _decode(self, active: dict[Generation, Lease], until: int) -> None:
+        """Write at least one token a step for every active row, until only `until` rows are left."""
+        if not active:
+            return
+        table, rows = Table(list(active.values()), self._device), list(active)
+        while len(active) > until:
+            # A small batch leaves the processor idle, so guesses at the next tokens ride along almost free.
+            most = min(_LONGEST_GUESS, self.sizes.guessed_tokens // len(active))
+            runs = {g: [g.tokens[-1], *g.guess(most)] for g in active}
+            logits = run_pass(self._model, self.residual, [self._reply_piece(runs, table, rows)], None)
+            self._advance(runs, logits, active)
+
+    def _prompt_pieces(self, leases: list[Lease]) -> Iterator[Piece]:
+        table = Table(leases, self._device)
         counts = [len(lease.tokens) - lease.known for lease in leases]
         tokens = np.concatenate([lease.tokens[lease.known :] for lease in leases])
         rows = np.arange(len(leases)).repeat(counts)
         positions = np.concatenate([np.arange(lease.known, len(lease.tokens)) for lease in leases])
         last = np.diff(rows, append=-1) != 0
         steps = max(1, round(len(tokens) / self.sizes.step_tokens))
-        parts = np.array_split(np.stack([tokens, rows, positions, last]), steps, axis=1)
-        return [self._forward(table, part, self.sizes.prefill_block, below) for part in parts]
+        for work in np.array_split(np.stack([tokens, rows, positions, last]), steps, axis=1):
+            yield self._piece(table, work, self.sizes.prefill_block)
 
-    def _decode(self, active: dict[Generation, Lease], until: int) -> None:
-        """Write at least one token a step for every active row, until only `until` rows are left."""
-        if not active:
-            return
-        table, row_of = self._table(list(active.values())), {g: row for row, g in enumerate(active)}
-        while len(active) > until:
-            # A small batch leaves the processor idle, so guesses at the next tokens ride along almost free.
-            most = min(_LONGEST_GUESS, self.sizes.guessed_tokens // len(active))
-            runs = {g: [g.tokens[-1], *g.guess(most)] for g in active}
-            steps = [
-                (token, row_of[g], position, 1)
-                for g, run in runs.items()
-                for position, token in enumerate(run, len(g.prompt) + len(g.tokens) - 1)
-            ]
-            block = round(self.sizes.decode_block * len(steps) / len(runs))
-            self._advance(runs, self._forward(table, np.array(steps).T, block), active)
+    def _reply_piece(self, runs: dict[Generation, list[int]], table: Table, rows: Iterable[Generation]) -> Piece:
+        """`rows` are those of the table."""
+        steps = [
+            (token, row, position, 1)
+            for row, g in enumerate(rows)
+            for position, token in enumerate(runs.get(g, ()), len(g.prompt) + len(g.tokens) - 1)
+        ]
+        return self._piece(table, np.array(steps).T, round(self.sizes.decode_block * len(steps) / len(runs)))
+
+    def _piece(self, table: Table, work: NDArray[np.int64], block: int) -> Piece:
+        self.computed_tokens += work.shape[1]
+        return Piece(self._pool, table, work, block, self.sizes.keys_at_once)
 
     def _advance(
         self, runs: dict[Generation, list[int]], logits: torch.Tensor, active: dict[Generation, Lease]
@@ -212,32 +225,3 @@ class PackedEngine:
                     break
             if generation.done:
                 self._cache.release(active.pop(generation).slots)
-
-    def _table(self, leases: list[Lease]) -> _Table:
-        table = np.zeros((len(leases), max(len(lease.slots) for lease in leases)), dtype=np.int32)
-        for row, lease in zip(table, leases, strict=True):
-            row[: len(lease.slots)] = lease.slots
-        return _Table(torch.from_numpy(table).to(self._device), [lease.offsets for lease in leases])
-
-    def _forward(self, table: _Table, work: NDArray[np.int64], block: int, below: _Below | None = None) -> torch.Tensor:
-        """work: [4, tokens] of each token's id, its row of the table, its position, and whether it is wanted.
-
-        Returns the logits after the wanted ones.
-        """
-        self.computed_tokens += work.shape[1]
-        ids, row, position = torch.from_numpy(work[:3]).contiguous().to(self._device)
-        keep, reach = torch.from_numpy(work[3].nonzero()[0]).to(self._device), int(work[2].max()) + 1
-        future = torch.arange(reach, device=self._device) > position[:, None]
-        visible = table.slots[row, :reach].masked_fill_(future, -1)
-        written = table.slots[row, position].long()
-        step = attention.Step(self._pool, written, visible, block, self.sizes.keys_at_once)
-        with (
-            below(written) if below else nullcontext(),
-            self.residual.ending_with(keep) if len(keep) < len(ids) else nullcontext(),
-            self.residual.passing(table.offsets, row, (0, keep)),
-        ):
-            output = self._model(
-                ids[None], position_ids=position[None], use_cache=False, logits_to_keep=keep, packed_step=step
-            )
-        logits: torch.Tensor = output.logits[0]
-        return logits

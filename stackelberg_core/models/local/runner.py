@@ -110,8 +110,7 @@ class Runner:
         replies = []
         for (request, prompt), generation in zip(jobs, generations, strict=True):
             text = self._decode([token for token in generation.tokens if token not in self._ends])
-            end = min((text.index(stop) for stop in request.stop if stop in text), default=None)
-            replies.append(Reply(text[:end], len(prompt), len(generation.tokens), not generation.stopped))
+            replies.append(Reply(request.until_stop(text), len(prompt), len(generation.tokens), not generation.stopped))
         return replies
 
     def _is_complete(self, stops: tuple[str, ...], tokens: list[int]) -> bool:

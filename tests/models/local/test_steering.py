@@ -1,5 +1,6 @@
 from contextlib import ExitStack
 from dataclasses import replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -63,8 +64,10 @@ def test_a_direction_is_read_at_each_blocks_last_real_token(name):
     np.testing.assert_allclose(direction.norm, np.median(states.norm(dim=-1), axis=0), rtol=1e-4)
 
 
-@pytest.mark.parametrize("slots", [110, 4000])
-def test_twins_share_their_lower_layers_and_answer_as_if_alone(slots):
+@pytest.mark.parametrize(("slots", "step"), [(110, 512), (4000, 512), (4000, 12)])
+def test_twins_share_their_lower_layers_and_answer_as_if_alone(slots, step):
+    """With short steps, replies ride along with prompts whose lower layers are skipped."""
+
     def runner():
         model = tiny_model("llama", num_hidden_layers=6)
         made = Runner(model, TOKENIZER, cache_gb=slots * 6 * 2 * 32 * 4 / 2**30)
@@ -75,8 +78,9 @@ def test_twins_share_their_lower_layers_and_answer_as_if_alone(slots):
     computed, rng = [], np.random.default_rng(0)
     steerings = [(), *((Push(UP, size),) for size in (-1, 1, 2)), (Push(UP, 2, (1,)),), (Push(UP, 2, (5,)),)]
     chats = [(Message("user", text),) for text in ("one long start", "one long start, and more", "two")]
-    asked = [Request(c, 3, labels, steering=s) for c in chats for s in steerings for labels in ((), ("ab", "ac"))]
+    asked = [Request(c, 6, labels, steering=s) for c in chats for s in steerings for labels in ((), ("ab", "ac"))]
     together, alone, expected = runner(), runner(), {}
+    together.engine.sizes = replace(together.engine.sizes, step_tokens=step)
     for request in asked:
         alone.forget()
         (expected[request],) = alone.answer([request])
