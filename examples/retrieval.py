@@ -24,7 +24,7 @@ def program(row, call):
 
 config = OptimizerConfig(
     models={"task": "hf:HuggingFaceTB/SmolLM2-135M-Instruct"},
-    budget={"calls": 420},
+    budget={"calls": 280},
     search={"demos": 8, "mutation_rate": 0},  # a model this small writes poor instructions
 )
 result = StackelbergOptimizer(MODULES, ROWS, program, config).optimize_sync()

@@ -21,7 +21,7 @@ dspy.configure(adapter=dspy.ChatAdapter())
 examples = [dspy.Example(**row).with_inputs("message") for row in ROWS]
 config = OptimizerConfig(
     models={"task": "hf:HuggingFaceTB/SmolLM2-135M-Instruct"},  # leave it out to use DSPy's own model
-    budget={"calls": 500},
+    budget={"calls": 380},
     search={"demos": 8, "mutation_rate": 0},
 )
 tuned = from_dspy(Router(), examples, config)

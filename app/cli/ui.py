@@ -22,8 +22,10 @@ def ui(specs: Specs = None, port: Port = 4200, mlflow_port: Port = 5001, metrics
 
     from stackelberg_app.services import HOST, client_settings, services
     from stackelberg_core.store.home import Home
+    from stackelberg_core.store.registry import Registry
 
-    home, own_mlflow = Home.at(), not os.environ.get("MLFLOW_TRACKING_URI", "").startswith(("http", "databricks"))
+    registry = Registry(home := Home.at())
+    own_mlflow = not registry.is_served
     if own_mlflow and not (find_spec("flask") and find_spec("graphene")):
         raise UserError(needs_extra("The MLflow UI", "ui"))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
@@ -41,9 +43,8 @@ def ui(specs: Specs = None, port: Port = 4200, mlflow_port: Port = 5001, metrics
                 PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT="false",
             )
             from stackelberg_app.deploying import POOL, deploy, planned
-            from stackelberg_core.store.registry import Registry
 
-            plans, registry = planned(specs or [], home), Registry(home)
+            plans = planned(specs or [], home)
             registry.prepare()
             server.wait_for(f"{settings['PREFECT_API_URL']}/health")
         names, mlflow_url = asyncio.run(deploy(plans)), f"http://{HOST}:{mlflow_port}" if own_mlflow else registry.uri

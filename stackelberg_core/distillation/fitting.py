@@ -1,5 +1,7 @@
 """Trains a student's policy, and a value head on the policy's mistakes."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,16 +27,18 @@ class Fit:
     without: list[Weights]  # each fold, so that every example can be validated by a network that never saw it
 
 
+@one_thread()
 def fit_student(vectors: Floats, labels: Ints, folds: Ints, choices: int) -> Fit:
-    without = [_fit_policy(vectors[folds != fold], labels[folds != fold], choices) for fold in range(FOLDS)]
+    taught = (folds != fold for fold in range(FOLDS + 1))  # no example is in the last
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        *without, whole = threads.map(lambda rows: _fit_policy(vectors[rows], labels[rows], choices), taught)
     picked, seen = np.empty_like(labels), np.empty((len(labels), len(_VALUE_PRIOR)))
     for fold, weights in enumerate(without):
         picked[folds == fold], seen[folds == fold] = evidence(weights, vectors[folds == fold])
     value = {"value": _fit_value(seen, picked == labels)}
-    return Fit(_fit_policy(vectors, labels, choices) | value, [weights | value for weights in without])
+    return Fit(whole | value, [weights | value for weights in without])
 
 
-@one_thread()
 def _fit_policy(vectors: Floats, labels: Ints, choices: int) -> dict[str, Floats]:
     """It starts as the nearest mean, which is hard to beat on few rows."""
     inputs, wanted, generator = torch.from_numpy(vectors), torch.from_numpy(labels), torch.Generator().manual_seed(0)

@@ -67,6 +67,8 @@ class HostedModel:
     async def _ask(self, request: Request, **more: Any) -> ChatCompletion | None:
         """None is a refusal."""
         parameters = {name: value for name, value in _parameters(request).items() if name not in self._refused}
+        if self._config.provider == "anthropic" and request.temperature > 1:
+            parameters.pop("temperature", None)  # 1 is its default and its limit, and a refusal would drop it for all
         messages: list[Any] = [message._asdict() for message in request.messages]
         if self._config.provider == "ollama":
             self._widen_context(request)

@@ -20,7 +20,7 @@ from stackelberg_core.models.prices import cost_usd
 
 Vectors = NDArray[np.float32]
 
-_HOSTED_BATCH = 128
+_HOSTED_BATCH = 32  # Gemini takes 100 texts a request, and OpenAI 300,000 tokens with up to 8,192 a text
 _MAX_TOKENS, _MAX_CHARACTERS, _REMEMBERED = 256, 16_384, 20_000
 _BATCH_TOKENS, _PASS_TOKENS = 2048, 64
 

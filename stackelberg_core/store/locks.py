@@ -78,8 +78,11 @@ class _Lease:
             self._number = int(latest.name) + 1
         try:
             self._write(self._machine, "create")
-        except FileExistsError:
-            return False
+        except OSError as error:
+            # The loser of a race gets 412, or 409 while the winner is writing. s3fs has a class only for some 412s.
+            if getattr(error.__cause__, "response", {}).get("ResponseMetadata", {}).get("HTTPStatusCode") in (409, 412):
+                return False
+            raise
         self._seen_at = time.monotonic()
         return True
 

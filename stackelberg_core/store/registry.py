@@ -49,6 +49,7 @@ class Registry:
     def __init__(self, home: Home) -> None:
         self._home, self._given = home, os.environ.get("MLFLOW_TRACKING_URI")
         self.uri = self._given or f"sqlite:///{home.mlflow / 'mlflow.db'}"
+        self.is_served = self.uri.startswith(("http", "databricks"))
 
     def register(self, entry: Entry) -> tuple[int, bool]:
         """The version, and whether it is the champion. Registering one run again adds nothing."""
@@ -82,8 +83,9 @@ class Registry:
 
     def prepare(self) -> None:
         """Creates the store if it is new."""
-        with self._client() as client:
-            client.search_registered_models(max_results=1)
+        if not self.is_served:
+            with self._client() as client:
+                client.search_registered_models(max_results=1)
 
     def champion(self, name: str) -> tuple[int, str] | None:
         """Its version, and the run that made it."""
@@ -96,7 +98,9 @@ class Registry:
     def champions(self) -> list[str]:
         """The names that have one."""
         with self._client() as client:
-            found = client.search_registered_models(max_results=1000)
+            found = list(page := client.search_registered_models(max_results=1000))
+            while page.token:
+                found += (page := client.search_registered_models(max_results=1000, page_token=page.token))
             return [
                 m.name
                 for m in found
@@ -148,8 +152,7 @@ class Registry:
         if experiment and experiment.lifecycle_stage == "deleted":
             client.restore_experiment(experiment.experiment_id)
         # Left to itself, a database store writes artifacts into whichever folder is current.
-        served = self.uri.startswith(("http", "databricks"))
-        location = None if served else (self._home.mlflow / "artifacts").as_uri()
+        location = None if self.is_served else (self._home.mlflow / "artifacts").as_uri()
         experiment_id = experiment.experiment_id if experiment else client.create_experiment(name, location)
         found = client.search_runs([experiment_id], f"tags.`{_RUN_ID}` = '{run_id}' and status = 'RUNNING'")
         run = found[0] if found else client.create_run(experiment_id, tags={_RUN_ID: run_id}, run_name=run_id)

@@ -49,6 +49,12 @@ async def test_answer_usage_price_and_key(server):
     assert KEY in server.headers[0][server.dialect.key_header]
 
 
+async def test_a_temperature_is_kept_within_the_providers_range(server):
+    async with gateway(server) as opened:
+        await ask(opened, temperature=1.5)
+    assert server.dialect.asked(server.bodies[0])[1] == (None if server.name == "anthropic" else 1.5)
+
+
 async def test_choices(server):
     server.script = lambda _, __, schema, ___: Says(f'{{"answer": "{schema["properties"]["answer"]["enum"][1]}"}}')
     async with gateway(server) as opened:

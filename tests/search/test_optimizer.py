@@ -5,7 +5,7 @@ import random
 import pytest
 from shop import EASY, HARD, INSTRUCTION, answer, rows, rule, shown_instruction
 
-from stackelberg_core import OptimizerConfig, StackelbergOptimizer, load_program
+from stackelberg_core import OptimizerConfig, StackelbergOptimizer, load_program, reporting_to
 
 CHAIN = {
     "describe": {"instruction": "Describe the parcel.", "constraints": {"frozen": True}},
@@ -131,6 +131,15 @@ async def test_finds_a_leaders_change_that_pays_only_once_its_follower_adapts(op
     result = await optimize(modules=CHAIN | {"describe": {"instruction": "Describe it."}}, budget={"calls": 1500})
     assert (result.verdict, result.best.score) == ("improved", 1)
     assert result.rounds[-1].coupling > 0.05
+
+
+async def test_a_listener_hears_each_stage_while_it_listens(optimize):
+    heard = []
+    with reporting_to(heard.append):
+        result = await optimize(budget={"calls": 100})
+    await optimize(budget={"calls": 90})
+    assert (heard[0].stage, heard[-1].figures["calls"]) == ("reading the data", result.spent.calls)
+    assert [now.done for now in heard] == sorted(now.done for now in heard)
 
 
 async def test_the_ledger_tightens_later_looks_at_the_same_rows(optimize):

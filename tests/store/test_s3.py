@@ -5,6 +5,9 @@ import json
 from itertools import count
 
 import pytest
+from botocore.exceptions import ClientError
+from s3fs import S3FileSystem
+from s3fs.errors import translate_boto_error
 from shop import answer
 
 from stackelberg_core import StackelbergOptimizer, UserError, load_program
@@ -86,6 +89,21 @@ async def test_a_dead_holders_lease_runs_out_and_an_overtaken_one_stops(machine,
     with pytest.raises(asyncio.CancelledError):
         await asyncio.ensure_future(hold())
     assert len(files_in(leases)) == 3
+
+
+@pytest.mark.parametrize(("status", "code"), [(409, "ConditionalRequestConflict"), (412, "PreconditionFailed")])
+async def test_the_loser_of_a_race_for_a_lease_tries_again(machine, monkeypatch, status, code):
+    leases, usual = (home := machine("any")).run_folder("run") / "leases", S3FileSystem._call_s3
+    losses = [ClientError({"Error": {"Code": code}, "ResponseMetadata": {"HTTPStatusCode": status}}, "PutObject")]
+
+    async def racing(self, *arguments, **options):
+        if "IfNoneMatch" in options and losses:
+            raise translate_boto_error(losses.pop())
+        return await usual(self, *arguments, **options)
+
+    monkeypatch.setattr(S3FileSystem, "_call_s3", racing)
+    async with locked(home, leases.parent):
+        assert (losses, len(files_in(leases))) == ([], 1)
 
 
 def test_a_missing_bucket_is_a_clear_error(bucket):

@@ -1,6 +1,5 @@
 from contextlib import ExitStack
 from dataclasses import replace
-from dataclasses import replace
 
 import numpy as np
 import pytest

@@ -2,7 +2,7 @@
 
 python tests/store/homes/write.py EMPTY_FOLDER
 
-The folder's path ends up in the home, so pick one that says nothing about your machine.
+The paths of the folder, the package and TMPDIR end up in the home, so pick ones that say nothing about your machine.
 """
 
 import asyncio
