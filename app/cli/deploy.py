@@ -5,7 +5,7 @@ from stackelberg_core.errors import UserError
 
 
 def deploy(specs: Specs = None, as_json: AsJson = False) -> None:
-    """Create the work pool and the deployments on the Prefect server at PREFECT_API_URL."""
+    """Deploy the flows to the Prefect server at PREFECT_API_URL."""
     import asyncio
 
     from stackelberg_app import deploying

@@ -18,7 +18,7 @@ def distill(
     calls: Annotated[int, typer.Option(min=1, help="The most model calls to make.")] = 5000,
     as_json: AsJson = False,
 ) -> None:
-    """Train small networks to answer in the language model's place when they are confident."""
+    """Train small networks to spare most model calls. They answer only when they are confident."""
     import asyncio
 
     from stackelberg_app.cli.progress import progress_bar
@@ -42,3 +42,7 @@ def distill(
     if done.program:
         facts |= {"Program": done.program, "Registered": f"{done.model}" + ", the champion" * done.champion}
     print_facts(facts)
+    if done.verdict == "inconclusive":
+        print(f"\nThese rows rule out a loss of over {-done.gain.low:.3f}. If that will do, give it as --max-loss.")
+    if done.model:
+        print(f"\nNext: stackelberg serve {done.model}")

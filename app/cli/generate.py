@@ -30,7 +30,7 @@ def generate(
     out: option.Folder = None,
     as_json: AsJson = False,
 ) -> None:
-    """Draft prompts for an idea, rank them by running them, and store them in the library."""
+    """Draft prompts for an idea. They are ranked by running them, and stored in the library."""
     import asyncio
 
     from stackelberg_app.cli.optimize import run_optimization

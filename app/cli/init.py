@@ -24,9 +24,9 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Write a working spec for a data file."""
-    import yaml
     from pydantic import ValidationError
 
+    from stackelberg_core.datasets.documents import as_yaml
     from stackelberg_core.datasets.drafting import draft_module, module_name, pick_columns
     from stackelberg_core.datasets.reading import read_table
     from stackelberg_core.models.defaults import default_model
@@ -59,7 +59,7 @@ def init(
     except ValidationError as error:
         raise UserError(explain(error)) from None
     out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(yaml.safe_dump(content, sort_keys=False, allow_unicode=True, width=110), encoding="utf-8")
+    out.write_bytes(as_yaml(content))
     if as_json:
         return print_json(
             {"spec": str(out), "rows": table.height, "inputs": inputs, "target": target, "metric": metric}

@@ -2,7 +2,7 @@ from stackelberg_app.cli.output import AsJson, SpecPath, print_facts, print_json
 
 
 def monitor(spec: SpecPath, as_json: AsJson = False) -> None:
-    """Check the champion for drift, past the cache, and search again if it has drifted."""
+    """Check the champion for drift. It is asked past the cache, and drift starts a new search."""
     import asyncio
 
     from stackelberg_app.cli.progress import progress_bar

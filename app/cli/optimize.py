@@ -20,7 +20,7 @@ def optimize(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Search for a better program, check it on held-out rows, and register it. Run again, it resumes or reuses."""
+    """Find a better program, check it, and register it. Run again, it resumes or reuses."""
     from stackelberg_app.cli.summary import print_summary
 
     outcome, reused = run_optimization(spec, from_champion, newest, workers)

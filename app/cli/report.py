@@ -13,7 +13,7 @@ def report(
     out: Annotated[str | None, typer.Option("--out", "-o", help="The default is named after the run.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a run's report, or a comparison of two runs, as one HTML file."""
+    """Write a run's report, or compare two runs, in HTML."""
     from stackelberg_core.report.html import render_comparison, render_run
     from stackelberg_core.report.records import find_result
     from stackelberg_core.store.home import Home, location, write_atomically

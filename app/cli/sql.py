@@ -12,7 +12,7 @@ def sql(
     csv: CsvPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Query the results with DuckDB: runs, candidates, rollouts, calls, equilibria, changes, prompts and more."""
+    """Query the results with DuckDB. Its tables include runs, candidates, rollouts, calls and changes."""
     from stackelberg_core.store import sql as store
     from stackelberg_core.store.export import write_csv
     from stackelberg_core.store.home import Home

@@ -14,7 +14,7 @@ Port = Annotated[int, typer.Option(min=1, max=65535)]
 
 
 def ui(specs: Specs = None, port: Port = 4200, mlflow_port: Port = 5001, metrics_port: Port = 9464) -> None:
-    """Start Prefect with a worker and the deployments, the MLflow UI and a metrics page. Ctrl-C stops them all."""
+    """Start Prefect, a worker, MLflow and a metrics page. Ctrl-C stops them all."""
     import asyncio
     from importlib.util import find_spec
 

@@ -1,6 +1,6 @@
-"""Reads the YAML files that users write: specs, experiments and training configurations."""
+"""Reads and writes the YAML files that users edit: specs, experiments and training configurations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -38,6 +38,10 @@ def read_settings(
         raise UserError(f"{path}: {explain(error)}") from None
 
 
+def as_yaml(settings: Mapping[str, Any]) -> bytes:
+    return yaml.dump(settings, Dumper=_BlockDumper, sort_keys=False, allow_unicode=True, width=110).encode()
+
+
 def folder_of(path: str | Path) -> str:
     return str(path).rpartition("/")[0] if "://" in str(path) else str(Path(path).resolve().parent)
 
@@ -47,6 +51,13 @@ def located(folder: str, name: str) -> str:
     if "://" in name:
         return name
     return f"{folder}/{name}" if "://" in folder else str(folder / Path(name).expanduser())
+
+
+class _BlockDumper(yaml.SafeDumper):
+    """Writes text of several lines as it reads."""
+
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
 
 
 class _TextLoader(yaml.SafeLoader):

@@ -12,7 +12,7 @@ from stackelberg_core.metrics.builtin import first_object, plain
 
 TARGET_NAMES = ("answer", "label", "target", "expected", "output", "class", "category", "intent", "response")
 _MOST_CHOICES = 100
-_IDENTIFIER = re.compile(r"(.*[ _-])?(id|uuid|idx|index)|#|column \d+|unnamed: \d+")
+_IDENTIFIER = re.compile(r"(.*[ _-])?(id|uuid|idx|index)|(.+[ _-])(no|nr)\.?|#|column \d+|unnamed: \d+")
 
 
 def pick_columns(table: pl.DataFrame, target: str | None, inputs: list[str], where: str) -> tuple[str, list[str]]:

@@ -30,7 +30,8 @@ def _reading(path: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
-        raise UserError(f"There is no file {path}. In a spec, a path is taken from the spec's folder.") from None
+        hint = " In a spec, a path is taken from the spec's folder." * PurePosixPath(path).is_absolute()
+        raise UserError(f"There is no file {path}.{hint}") from None
     except Exception as error:  # each filesystem has its own
         raise (error if isinstance(error, UserError) else UserError(f"Cannot read {path}: {error}")) from None
 

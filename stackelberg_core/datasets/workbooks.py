@@ -43,8 +43,9 @@ def _chosen_sheet(book: Any, wanted: set[str], where: str) -> Iterator[Record]:
             found.append((max(header_rank(cells, wanted, -line) for line, cells in top), sheet))
     if not found:
         return iter(())
-    rank, sheet = max(found, key=lambda entry: entry[0][0])
-    if len(rivals := [repr(other.title) for own, other in found if own[0] == len(wanted)]) > 1:
+    rank, sheet = max(found, key=lambda entry: entry[0][:2])
+    # A sheet with one column, such as notes, is no rival to a table.
+    if len(rivals := [repr(other.title) for own, other in found if own[:2] == (len(wanted), rank[1])]) > 1:
         raise UserError(f"{where}: the rows could be in any of the sheets {', '.join(rivals)}. Hide all but one.")
     return (record for record in _records(sheet) if record[0] >= -rank[-1])
 

@@ -7,9 +7,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from statistics import fmean
 
-import yaml
-
 from stackelberg_core.datasets.checking import check_table
+from stackelberg_core.datasets.documents import as_yaml
 from stackelberg_core.datasets.drafting import module_name
 from stackelberg_core.datasets.reading import read_bytes
 from stackelberg_core.datasets.rows import KEY, LINE, Row
@@ -124,7 +123,7 @@ class Studio:
             "models": {role: model.model_dump(mode="json", exclude_defaults=True) for role, model in models.items()}
         }
         write_atomically(folder / "rows.jsonl", trial.table.write_ndjson().encode())
-        write_atomically(folder / "spec.yaml", yaml.safe_dump(spec, sort_keys=False, allow_unicode=True).encode())
+        write_atomically(folder / "spec.yaml", as_yaml(spec))
         return folder / "spec.yaml"
 
     def _similar(self, brief: Brief, run_id: str) -> dict[str, str]:

@@ -5,7 +5,8 @@ import json
 import time
 import uuid
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Literal, NamedTuple, Protocol
 
 from stackelberg_core.errors import BudgetError
@@ -88,6 +89,16 @@ class Account:
 
     def seconds_left(self) -> float | None:
         return self._budget.minutes * 60 - self.billed.seconds if self._budget and self._budget.minutes else None
+
+    @contextmanager
+    def overtime(self) -> Iterator[None]:
+        """Calls made inside are not held to the deadline. Every other limit holds."""
+        usual = self._budget
+        self._budget = usual and usual.model_copy(update={"minutes": None})
+        try:
+            yield
+        finally:
+            self._budget = usual
 
     async def reserve(self, attempt: Attempt, most: Usage) -> None:
         while self._budget and self._budget.share(self.billed + self._reserved + most) > 1 + _ROUNDING:

@@ -44,4 +44,4 @@ class Budget(Settings):
     def share(self, usage: Usage) -> float:
         """How much of the tightest limit `usage` takes."""
         pairs = (usage.usd, self.usd), (usage.calls, self.calls), (usage.tokens, self.tokens)
-        return max(used / limit for used, limit in (*pairs, (usage.seconds / 60, self.minutes)) if limit)
+        return max([0.0, *(used / limit for used, limit in (*pairs, (usage.seconds / 60, self.minutes)) if limit)])

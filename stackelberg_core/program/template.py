@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 # A name may hold what column names do, but no quote, colon or comma, as JSON does.
-_NAME = r"[^\W\d][\w .?()/#$%&-]*(?<! )"
+_NAME = r"[^\W\d][\w .?()/#$%&°¢-¥₠-₿-]*(?<! )"
 # `{{name}}` gives a literal `{name}`.
 _PLACEHOLDER = re.compile(rf"\{{(\{{{_NAME}\}})\}}|\{{({_NAME})\}}")
 

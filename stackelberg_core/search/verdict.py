@@ -1,5 +1,8 @@
 """The verify stage: the one look at the held-out rows."""
 
+import time
+from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -27,7 +30,7 @@ from stackelberg_core.store.ledger import record_look
 
 CALIBRATION = -1  # stands in a genome for the one change that is fitted rather than searched for
 _PAIRS_AT_ONCE = 2048
-_PAIRS_AT_ONCE_AGAINST_THE_CLOCK = 48  # so that a deadline cuts few pairs in half
+_FIRST_PAIRS_AGAINST_THE_CLOCK = 4
 _ROUNDING = 1 + 1e-9
 
 Entrant = tuple[SystemCandidate, tuple[Genome, ...]]
@@ -59,9 +62,11 @@ async def compare(run: Run, state: SearchState) -> Comparison:
     plan = run.plan(state)
     # An edited spec is itself a challenge to the champion.
     is_new = any(genomes) or behaviour(run.baseline) != behaviour(run.incumbent.parts[0][1])
-    left = 1 - RESERVE * (not run.spec.budget.minutes) - run.budget_used(replaying="verdict")
+    is_timed = bool(run.spec.budget.minutes)
+    left = 1 - RESERVE * (not is_timed) - run.budget_used(replaying="verdict")
     affordable = int(left / plan.budget.share(plan.pair(challenger)) + 1e-9)
-    row_ids = run.rows.held_out_ids[: max(plan.moves, min(plan.verdict_rows(challenger), affordable))]
+    fewest = max(plan.moves, _FIRST_PAIRS_AGAINST_THE_CLOCK * is_timed)
+    row_ids = run.rows.held_out_ids[: max(fewest, min(plan.verdict_rows(challenger), affordable))]
     entrants: list[Entrant] = [(run.incumbent, ((),) * len(run.incumbent.parts)), *[(challenger, genomes)] * is_new]
     # The planned rows name the look, so that a verdict resumed on fewer of them is not a second one.
     planned = run.rows.held_out_ids[: plan.verdict_rows(challenger)]
@@ -128,6 +133,18 @@ def _calibrated(space: Space, best: Genome) -> tuple[SystemCandidate, Genome]:
     return program.with_module(output, calibration=calibration), (CALIBRATION, *best)
 
 
+def _batches(run: Run, count: int) -> Iterator[range]:
+    """A deadline spoils the whole batch that it cuts, so each is planned to take half of the time that is left."""
+    account, done = run.gateway.account, 0
+    size = max(_FIRST_PAIRS_AGAINST_THE_CLOCK, len(run.rows.shares)) if run.spec.budget.minutes else _PAIRS_AT_ONCE
+    while size > 0 and done < count:
+        started = time.monotonic()
+        yield (batch := range(done, done := min(done + size, count)))
+        if (left := account.seconds_left()) is not None:
+            fitting = int(left / max(time.monotonic() - started, 1e-3) * len(batch))
+            size = min((fitting + 1) // 2, 3 * len(batch), _PAIRS_AT_ONCE)  # a batch may have been quick by luck
+
+
 async def _run_pairs(
     run: Run, state: SearchState, entrants: list[Entrant], count: int
 ) -> list[tuple[Observation, Observation]]:
@@ -140,11 +157,12 @@ async def _run_pairs(
         return [replace(o, genome=genomes[program.part_for(rows[o.row])], challenger=side) for o in seen]
 
     run.parts.evaluator.purpose = "verdict"
-    size = _PAIRS_AT_ONCE_AGAINST_THE_CLOCK if run.spec.budget.minutes else _PAIRS_AT_ONCE
     seen: list[Observation] = []
     pairs: list[tuple[Observation, Observation]] = []
-    for start in range(0, count, size):
-        sides = await gather(partial(enter, range(start, min(start + size, count))), entrants)
+    for batch in _batches(run, count):
+        # Without some verdict, the whole search would be lost.
+        with nullcontext() if batch.start else run.gateway.account.overtime():
+            sides = await gather(partial(enter, batch), entrants)
         seen += (observation for side in sides for observation in side)
         pairs += zip(sides[0], sides[-1], strict=True)
         if any(observation.trace.error == OUT_OF_BUDGET for observation in seen):

@@ -3,8 +3,7 @@
 import json
 from pathlib import Path
 
-import yaml
-
+from stackelberg_core.datasets.documents import as_yaml
 from stackelberg_core.steering.plot import dose_response
 from stackelberg_core.steering.summary import Line, summarize
 from stackelberg_core.steering.sweep import Sweep
@@ -38,14 +37,14 @@ def export(sweep: Sweep, out: str | None = None) -> Findings:
     write_csv(str(folder / "details.csv"), details.columns, details.iter_rows())
     write_csv(str(folder / "summary.csv"), list(Line.model_fields), ([*line.model_dump().values()] for line in summary))
     write_atomically(folder / "dose_response.png", dose_response(summary))
-    write_atomically(folder / "rerun.yaml", _configuration(sweep).encode())
+    write_atomically(folder / "rerun.yaml", _configuration(sweep))
     write_atomically(
         folder / "results.json", json.dumps(findings.model_dump() | {"details": details.to_dicts()}).encode()
     )
     return findings
 
 
-def _configuration(sweep: Sweep) -> str:
+def _configuration(sweep: Sweep) -> bytes:
     """With every default spelt out, since defaults may change, and with the vectors that were used."""
     unused = {"search", "schedule", "monitor", "mixture", "robust", "cost_limit"}
     whole = sweep.experiment.model_dump(mode="json", exclude=unused)
@@ -53,7 +52,7 @@ def _configuration(sweep: Sweep) -> str:
         {"name": concept.name, "vector": sweep.vector_file(concept).name, "prompt": concept.in_words}
         for concept in sweep.experiment.steering.concepts
     ]
-    return yaml.safe_dump(whole, sort_keys=False, allow_unicode=True)
+    return as_yaml(whole)
 
 
 async def steer(experiment: str | Path, out: str | None = None, home: str | Path | None = None) -> Findings:

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+from importlib.metadata import version
 from pathlib import Path
 
+import openpyxl
 import pytest
 import yaml
 from shop import rows
@@ -32,6 +34,21 @@ def test_init_writes_a_spec_that_validates(cli, tmp_path, answers, metric, has_c
 def test_init_leaves_out_a_column_that_gives_the_answer_away(cli):
     found = cli("init", Path(__file__).parents[2] / "data/helpdesk.csv", "--json")
     assert (found["inputs"], found["target"]) == (["message"], "team")
+
+
+def test_init_passes_over_a_sheet_of_notes_and_row_numbers(cli, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Ask before changing a label."])
+    sheet = book.create_sheet("Rows")
+    for line in (["Item no.", "Item (€)", "label"], *([n, *row.values()] for n, row in enumerate(rows()))):
+        sheet.append(line)
+    book.save(tmp_path / "rows.xlsx")
+    assert cli("init", "rows.xlsx", "--json")["inputs"] == ["Item (€)"]
+
+
+def test_help_is_whole_and_the_version_is_the_packages(cli):
+    assert "..." not in cli("--help").partition("Commands:")[2]
+    assert cli("--version") == f"{version('stackelberg-core')}\n"
 
 
 def test_validate_estimates_and_calls_no_model(cli, shop, tmp_path):

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import time
 from itertools import count
 
 import pytest
@@ -10,6 +11,7 @@ from shop import HARD, INSTRUCTION, answer, reflect, rows, rule, shown_instructi
 
 from stackelberg_core import UserError
 from stackelberg_core.errors import ModelError
+from stackelberg_core.search import finishing
 
 
 def instructions_run(shop):
@@ -149,6 +151,20 @@ async def test_the_search_stops_once_converged(optimize):
     result = await optimize(budget={"calls": 3000})
     assert result.best.score == 1
     assert result.spent.calls < 2000
+
+
+@pytest.mark.parametrize("seconds_left", [-1, 1])
+async def test_a_verdict_that_runs_out_of_time_keeps_its_rows(optimize, shop, monkeypatch, seconds_left):
+    usual, compare = shop.models["task"], finishing.compare
+
+    def late(run, state):
+        run.gateway.account._started = time.monotonic() - 3600 + seconds_left
+        shop.models["task"] = lambda body: time.sleep(0.6) or usual(body)
+        return compare(run, state)
+
+    monkeypatch.setattr(finishing, "compare", late)
+    result = await optimize(budget={"calls": 300, "minutes": 60})
+    assert 4 <= result.held_out_rows < 30
 
 
 async def test_a_lucky_score_does_not_win(optimize, shop, tmp_path):
