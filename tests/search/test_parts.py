@@ -1,7 +1,9 @@
 """The parts that users replace, and the mutators that come built in."""
 
 import json
+import math
 
+import numpy as np
 import pytest
 from shop import HARD, INSTRUCTION, rule
 
@@ -11,8 +13,10 @@ from stackelberg_core import (
     BaseMutator,
     Equilibrium,
     Rollout,
+    TreeSearch,
     default_mutators,
 )
+from stackelberg_core.search import table
 
 
 class RuleWriter(BaseMutator):
@@ -57,6 +61,16 @@ async def test_own_evaluator(optimize):
 
 async def test_own_equilibrium_finder(optimize):
     assert (await optimize({"equilibrium_finder": WorstCell()})).verdict == "unchanged"
+
+
+async def test_a_game_too_large_to_list_goes_to_tree_search(optimize, monkeypatch, sql):
+    shapes, usual = [], TreeSearch.find_equilibrium
+    monkeypatch.setattr(table, "_MOST_CELLS", 4)
+    monkeypatch.setattr(TreeSearch, "find_equilibrium", lambda own, game: shapes.append(game.shape) or usual(own, game))
+    modules = {"note": {"instruction": "Describe it."}, "sort": {"instruction": INSTRUCTION, "template": "{note}"}}
+    assert (await optimize(modules=modules, budget={"calls": 900})).best.score == 1
+    assert min(map(math.prod, shapes)) > 4
+    assert all(np.size(json.loads(game)["payoffs"]) <= 4 for (game,) in sql("SELECT game FROM equilibria"))
 
 
 @pytest.mark.parametrize("mutator", default_mutators(), ids=lambda mutator: mutator.name)

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -9,12 +10,18 @@ import kubernetes_validate
 import pytest
 import yaml
 from prometheus_client import generate_latest
+from servers import answers, eventually, free_port
 from typer.main import get_command
 
+from stackelberg_app import tethered
 from stackelberg_app.cli import app
 from stackelberg_app.server.meters import Meters
+from stackelberg_core import SystemCandidate, UserError, load_program
+from stackelberg_core.program.files import program_files
 from stackelberg_core.program.trace import Trace
 from stackelberg_core.store.gauges import COUNTERS, GAUGES, write_metrics
+from stackelberg_core.store.home import Home
+from stackelberg_core.store.registry import Entry, Registry
 
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "deployments"
@@ -36,6 +43,23 @@ def test_compose_fits_its_schema_and_publishes_only_on_loopback():
     assert all(port.startswith("127.0.0.1:") for service in services for port in service.get("ports", ()))
     mounted = [volume.partition(":")[0] for service in services for volume in service.get("volumes", ())]
     assert all((COMPOSE.parent / path).exists() for path in mounted if path.startswith("."))
+
+
+def test_composes_mlflow_keeps_programs_for_those_with_its_password(tmp_path, monkeypatch):
+    port, command = free_port(), yaml.safe_load(COMPOSE.read_text())["services"]["mlflow"]["command"]
+    _, *arguments = (word.replace("/state", str(tmp_path)).replace("0.0.0.0", "127.0.0.1") for word in command)
+    settings = {"TRACKING_USERNAME": "user", "TRACKING_PASSWORD": "right", "SERVER_ENABLE_JOB_EXECUTION": "false"}
+    for name, value in settings.items():
+        monkeypatch.setenv(f"MLFLOW_{name}", value)
+    with tethered.start("mlflow", [*arguments, f"--port={port}"], tmp_path / "log", dict(os.environ)):
+        eventually(lambda: answers(port))
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
+        files = program_files(SystemCandidate(modules={"m": {"instruction": "Kept."}}))
+        assert Registry(Home.at()).register(Entry("run", "p", files, {}, [], {}, "improved", 1, "")) == (1, True)
+        assert load_program("models:/p@champion", tmp_path / "elsewhere").modules["m"].instruction == "Kept."
+        monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", "wrong")
+        with pytest.raises(UserError, match="401"):
+            load_program("models:/p@champion")
 
 
 def test_the_image_holds_every_package_and_the_servers_commands_parse():
