@@ -1,9 +1,14 @@
 """Swaps some of a model's layers for faster ones. A swap is kept only if it gives the same output."""
 
+import os
 from typing import Any
 
 import torch
 from torch import nn
+
+# oneDNN and torch each keep a kernel for the last 1,024 shapes, and ours change with every batch. That took 400 MB.
+for _capacity in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_capacity, "128")
 
 _ONEDNN = torch.ops.mkldnn  # the operators with which `torch.compile` freezes weights on a CPU
 

@@ -69,20 +69,13 @@ def pool_shape(model: Any) -> tuple[int, int, int] | None:
     return None
 
 
-def _zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    if device.type != "cpu":
-        return torch.zeros(shape, dtype=dtype, device=device)
-    # NumPy's take no memory until they are written, so a few requests do not pay for the whole pool.
-    return torch.from_numpy(np.zeros(shape, f"u{dtype.itemsize}")).view(dtype)
-
-
 class PackedEngine:
     def __init__(self, model: Any, shape: tuple[int, int, int], cache_bytes: int, sizes: Sizes | None = None) -> None:
         self._model, self._device = model, model.device
         self.sizes = sizes or (GPU_SIZES if self._device.type == "cuda" else CPU_SIZES)
         layers, heads, width = shape
         slots = max(1, cache_bytes // (layers * 2 * heads * width * model.dtype.itemsize))
-        self._pool = _zeros((layers, 2, heads, slots, width), model.dtype, self._device)
+        self._pool = torch.zeros(layers, 2, heads, slots, width, dtype=model.dtype, device=self._device)
         self.computed_tokens = 0
         fuse_layers(model)
         self.residual = Residual(model)
