@@ -21,9 +21,7 @@ _PATTERN_HINTS = {
 class Settings(BaseModel):
     """Immutable, and refuses an unknown key with the nearest known one."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
     @model_validator(mode="before")
     @classmethod

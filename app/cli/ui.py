@@ -21,6 +21,7 @@ def ui(specs: Specs = None, port: Port = 4200, mlflow_port: Port = 5001, metrics
     from filelock import FileLock
 
     from stackelberg_app.services import HOST, client_settings, services
+    from stackelberg_core.environment import settings_file
     from stackelberg_core.store.home import Home
     from stackelberg_core.store.registry import Registry
 
@@ -33,6 +34,7 @@ def ui(specs: Specs = None, port: Port = 4200, mlflow_port: Port = 5001, metrics
     with services(home, ports) as running:
         settings, file = client_settings(home, port)
         os.environ |= settings | {"PREFECT_HOME": str(home.prefect), "STACKELBERG_HOME": str(home.root)}
+        os.environ["STACKELBERG_SETTINGS"] = str(settings_file().resolve())  # a worker runs each flow in a new folder
         print("Starting…", file=sys.stderr)
         with FileLock(home.prefect / "start.lock"):  # temporary servers share the database
             server = running.start(

@@ -18,6 +18,15 @@ _BUCKETS = 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 6
 _log = logging.getLogger("stackelberg")
 
 
+def _totals(counter: Counter, label: str, **others: str) -> dict[str, int]:
+    """By the value of `label`, over the samples that have the `others`."""
+    totals: dict[str, int] = {}
+    for sample in (sample for family in counter.collect() for sample in family.samples):
+        if sample.name.endswith("_total") and others.items() <= sample.labels.items():
+            totals[sample.labels[label]] = totals.get(sample.labels[label], 0) + int(sample.value)
+    return totals
+
+
 class Meters:
     def __init__(self, catalog: Catalog, slow_seconds: float, runs: Path) -> None:
         """`runs` is the folder in which runs on this machine keep their metrics."""
@@ -47,13 +56,10 @@ class Meters:
         self._tokens.labels(model).inc(sum(step.tokens for step in trace.steps.values()))
 
     def stats(self) -> dict[str, Any]:
-        statuses: dict[str, int] = {}
-        for sample in (s for family in self._requests.collect() for s in family.samples if s.name.endswith("_total")):
-            statuses[sample.labels["status"]] = statuses.get(sample.labels["status"], 0) + int(sample.value)
         latency = np.quantile(self._recent, [0.5, 0.99]).tolist() if self._recent else [None, None]
         return {
             "uptime_seconds": time.monotonic() - self._started,
-            "requests": statuses,
+            "requests": _totals(self._requests, "status"),
             "queue": self.waiting,
             "latency_seconds": dict(zip(("p50", "p99"), latency, strict=True)),
             "models": {
@@ -62,8 +68,6 @@ class Meters:
         }
 
     def _saving(self, model: str) -> dict[str, float | None]:
-        calls, spared = (
-            int(self.registry.get_sample_value(f"{_PREFIX}_steps_total", {"model": model, "by": by}) or 0)
-            for by in ("language_model", "network")
-        )
+        steps = _totals(self._steps, "by", model=model)
+        calls, spared = steps.get("language_model", 0), steps.get("network", 0)
         return {"calls": calls, "calls_saved": spared, "saving": spared / (calls + spared) if calls + spared else None}

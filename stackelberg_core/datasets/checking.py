@@ -46,7 +46,10 @@ def check_table(table: pl.DataFrame, needs: Needs, where: str) -> pl.DataFrame:
 
 
 def _enforce(table: pl.DataFrame, rules: dict[str, pl.Expr], where: str) -> None:
-    import pandera.polars as pa  # it takes half a second, which commands that check no table are spared
+    # Importing pandera takes longer than checking a million rows, so it sees only a table that has a fault.
+    if table.select(pl.all_horizontal(rules.values()).all()).item():
+        return
+    import pandera.polars as pa
 
     checks = [
         pa.Check(lambda data, rule=rule: data.lazyframe.select(rule), error=problem) for problem, rule in rules.items()
