@@ -9,4 +9,4 @@ import stackelberg_core  # noqa: F401  (it turns telemetry off, which must happe
 # Importing torch, Prefect and MLflow makes millions of objects, and collecting among them so often costs a fifth more.
 gc.set_threshold(50_000)
 # Collecting them at the exit is wasted time too, but Triton would report each of its own as a leak.
-atexit.register(lambda: "triton" in sys.modules or gc.freeze())
+atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
