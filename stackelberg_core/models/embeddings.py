@@ -30,7 +30,7 @@ class Embedder:
 
     def __init__(self, model_id: str) -> None:
         self._name = model_id.removeprefix("hf:")
-        self._known: LRUCache[bytes, Vectors] = LRUCache(_REMEMBERED)
+        self._places: LRUCache[bytes, int] = LRUCache(_REMEMBERED)
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         """[texts, width]."""
@@ -41,11 +41,17 @@ class Embedder:
 
     def _embed(self, texts: Sequence[str]) -> Vectors:
         keys = {text: blake2b(text.encode(errors="replace"), digest_size=16).digest() for text in texts}
-        found = {text: self._known[key] for text, key in keys.items() if key in self._known}
+        found = {text: self._known[self._places[key]].copy() for text, key in keys.items() if key in self._places}
         if new := sorted(keys.keys() - found.keys()):
             for text, vector in zip(new, self._encode(new), strict=True):
-                found[text] = self._known[keys[text]] = vector.copy()  # a view would keep its whole batch
+                place = len(self._places) if len(self._places) < _REMEMBERED else self._places.popitem()[1]
+                self._places[keys[text]], self._known[place], found[text] = place, vector, vector
         return np.stack([found[text] for text in texts])
+
+    @cached_property
+    def _known(self) -> Vectors:
+        """One array, since small ones that outlive the model's large ones would fragment the heap."""
+        return np.zeros((_REMEMBERED, self._loaded[0].config.hidden_size), np.float32)
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
