@@ -116,10 +116,8 @@ class Distillation:
         before, alone, after = table[:, whole].tolist()
         gain = Gain.between(before, after, [rows[at][SOURCE] for at in whole], level)
         old_calls, _, new_calls = (sum(side[at].trace.calls for at in whole) for side in sides)
-        saving, verdict = (
-            1 - new_calls / max(1, old_calls),
-            "improved" if gain.low >= -self._max_loss else "inconclusive",
-        )
+        saving = 1 - new_calls / max(1, old_calls)
+        verdict = "improved" if gain.low >= -self._max_loss else "inconclusive"
         done = Distilled(
             run_id=self.id,
             verdict="unchanged" if saving <= 0 or gain.mean < -self._max_loss - 1e-12 else verdict,

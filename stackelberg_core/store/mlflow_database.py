@@ -1,13 +1,14 @@
 """The SQLite store that MLflow keeps in a home."""
 
-import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import mlflow
+from alembic.util import CommandError
 from mlflow import db
 
+from stackelberg_core.errors import UserError
 from stackelberg_core.store.home import write_atomically
 
 _PLACES = {
@@ -30,8 +31,13 @@ def bring_up_to_date(folder: Path) -> None:
 
 def _migrate(folder: Path) -> None:
     """MLflow does this by itself only if it finds a table missing, and otherwise refuses the store."""
-    shutil.copyfile(folder / "mlflow.db", folder / "mlflow.db.before")  # its migrations are not transactional
-    db.upgrade.main([f"sqlite:///{folder / 'mlflow.db'}"], standalone_mode=False)
+    file, backup = folder / "mlflow.db", folder / f"mlflow.db.before-{mlflow.__version__}"
+    if not backup.exists():  # its migrations are not transactional, and a second try must not spoil the copy
+        write_atomically(backup, file.read_bytes())
+    try:
+        db.upgrade.main([f"sqlite:///{file}"], standalone_mode=False)
+    except CommandError as error:
+        raise UserError(f"A later MLflow than {mlflow.__version__} has used {file}. Upgrade MLflow. {error}") from None
 
 
 def _follow_move(folder: Path) -> None:

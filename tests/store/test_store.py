@@ -54,7 +54,7 @@ def test_a_registry_from_an_older_mlflow_is_migrated(home):
     alembic.command.downgrade(config, "-1")
     Registry(Home.at()).log("p", "run", [("score", 1.0, 0)])
     assert _get_schema_version(create_engine(uri)) == _get_latest_schema_revision()
-    assert (home / "mlflow/mlflow.db.before").exists()
+    assert len(list(home.glob("mlflow/mlflow.db.before-*"))) == 1
 
 
 def test_only_a_better_improved_run_moves_the_champion(tmp_path):
