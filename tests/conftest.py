@@ -24,6 +24,15 @@ for name in (
     os.environ.pop(name, None)
 
 
+def pytest_collection_modifyitems(config, items):
+    """Each worker starts with one of the longest tests. Run last, they would leave a core idle for minutes."""
+    longest = [item for item in items if "improve" in item.name and "smallest_real_model" in item.name]
+    share = len(items) // getattr(config, "workerinput", {}).get("workercount", 1)
+    items[:] = [item for item in items if item not in longest]
+    for turn, item in enumerate(longest):
+        items.insert(turn * share + 2, item)
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("STACKELBERG_HOME", str(tmp_path / "home"))

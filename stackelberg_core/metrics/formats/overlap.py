@@ -30,7 +30,7 @@ def library(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError:
-        raise UserError(needs_extra("Scoring this benchmark", "benchmarks")) from None
+        raise UserError(needs_extra(f"Scoring this benchmark with {name}", "benchmarks")) from None
 
 
 def best_of(compare: Callable[[str, str], float]) -> Rule:
