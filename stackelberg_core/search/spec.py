@@ -210,10 +210,11 @@ def load_spec(path: str | Path, home: str | Path | None = None, kind: type[Spec]
     spec = read_settings(
         path, kind, home, lambda given: given | {"modules": with_registered_prompts(given.get("modules"), home)}
     )
-    files = {name: located(folder_of(path), file) for name, file in spec.data_files.items()}
+    folder = folder_of(path)
+    files = {name: located(folder, file) for name, file in spec.data_files.items()}
     spec = spec.model_copy(update={"data": Splits(**files) if files else None})
     if "://" not in str(path):
-        return _with_code_beside(spec, Path(folder_of(path)))
+        return _with_code_beside(spec, Path(folder))
     if spec.functions:
         raise UserError(f"{path} names a function's file, and code is run only from this machine. Copy both here.")
     return spec

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-# oneDNN and torch each keep a kernel for the last 1,024 shapes, and ours change with every batch. That took 400 MB.
+# oneDNN and torch each keep a kernel for the last 1,024 shapes, which fills memory when every batch has new ones.
 for _capacity in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
     os.environ.setdefault(_capacity, "128")
 

@@ -163,15 +163,15 @@ class PackedEngine:
         logits: list[torch.Tensor] = []
         for has_twins, alike in groupby(leases, lambda lease: lease.twin is not None):
             run, lender = list(alike), self._lower if has_twins and self._lower and self._lower.usable else None
-            for lease in run:
-                if lender:
+            if lender:
+                for lease in run:
                     lender.borrow(lease)
+            below = lender.skipping if lender else self._lower.keeping if self._lower else None
             for piece in self._prompt_pieces(run):
                 runs = {g: g.tokens[-1:] for g in active}
                 riders = [self._reply_piece(runs, Table(list(active.values()), self._device), runs)] if runs else []
                 if lender and riders:
                     run_pass(self._model, self.residual, riders, lender.alone, logits=False)
-                below = lender.skipping if lender else self._lower.keeping if self._lower else None
                 found = run_pass(self._model, self.residual, [piece, *riders], below)
                 logits.append(found[: len(found) - len(runs)])
                 self._advance(runs, found[len(found) - len(runs) :], active)
